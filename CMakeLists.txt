@@ -1,0 +1,59 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/headscope/version.h version_line REGEX "kVersion")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(headscope VERSION ${version} LANGUAGES CXX)
+
+option(HEADSCOPE_TESTS "Build the C++ tests and benchmarks" OFF)
+option(HEADSCOPE_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
+
+# What every target of ours is compiled with.
+add_library(headscope_private INTERFACE)
+target_include_directories(headscope_private INTERFACE src)
+target_link_libraries(headscope_private INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+if(MSVC)
+  target_compile_options(headscope_private INTERFACE /utf-8 /W3 /bigobj)
+else()
+  target_compile_options(headscope_private INTERFACE
+    -Wall -Wextra $<$<BOOL:${HEADSCOPE_WERROR}>:-Werror>)
+endif()
+target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:NOMINMAX>)
+
+headscope_embed(${PROJECT_BINARY_DIR}/embedded/web_files.h
+  kReportHtml ${PROJECT_SOURCE_DIR}/web/report.html
+  kReportCss ${PROJECT_SOURCE_DIR}/web/report.css
+  kReportJs ${PROJECT_SOURCE_DIR}/web/report.js)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
+  src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/analysis/*.cpp
+  src/figures/*.cpp)
+add_library(headscope STATIC ${library_sources})
+add_library(headscope::headscope ALIAS headscope)
+target_compile_features(headscope PUBLIC cxx_std_20)
+target_include_directories(headscope PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(headscope SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+target_link_libraries(headscope PRIVATE
+  $<BUILD_INTERFACE:headscope_private> $<BUILD_INTERFACE:hwy::hwy> $<INSTALL_INTERFACE:hwy::hwy>
+  Threads::Threads)
+
+#CLI
+if(HEADSCOPE_TESTS)
+  add_executable(kernel_benchmark benchmarks/kernel_benchmark.cpp)
+  target_link_libraries(kernel_benchmark PRIVATE headscope headscope_private benchmark::benchmark)
+endif()

@@ -1,0 +1,11 @@
+# The library, its headers, the command, and a package for find_package(headscope).
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/headscope)
+install(TARGETS headscope EXPORT headscope-targets)
+install(TARGETS headscope_command)
+install(DIRECTORY include/headscope TYPE INCLUDE)
+install(EXPORT headscope-targets NAMESPACE headscope:: DESTINATION ${package_dir})
+write_basic_package_version_file(headscope-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/headscope-config.cmake ${PROJECT_BINARY_DIR}/headscope-config-version.cmake
+        DESTINATION ${package_dir})

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace headscope {
+
+/// A set of indices, written `all`, `8`, `0,8,16`, `8-16` or `3-`.
+class IndexList {
+ public:
+  /// All indices.
+  IndexList() = default;
+
+  /// `noun` ("block", "head") names the indices in error messages.
+  IndexList(std::string_view text, std::string noun);
+
+  [[nodiscard]] bool contains(int64_t index) const;
+
+  /// The members below `count`, ascending.
+  [[nodiscard]] std::vector<int> below(int64_t count) const;
+
+  /// As `below`, but naming an index from `count` on is a UsageError.
+  [[nodiscard]] std::vector<int> resolve(int64_t count) const;
+
+ private:
+  struct Range {
+    int first = 0;
+    std::optional<int> last;
+  };
+
+  [[nodiscard]] Range parse_range(std::string_view item, std::string_view whole) const;
+
+  std::vector<Range> ranges_ = {Range{}};
+  std::string noun_ = "index";
+};
+
+using BlockHead = std::pair<int, int>;
+
+/// A set of heads, written `24,8` or `24:8,12 | 32:all`, or pasted from a spreadsheet.
+class Targets {
+ public:
+  struct Entry {
+    std::string text;
+    IndexList blocks;
+    IndexList heads;
+  };
+
+  Targets() = default;
+  explicit Targets(std::string_view text);
+
+  [[nodiscard]] bool contains(int block, int head) const;
+  [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
+
+  /// The sorted pairs. A block or head out of range is a UsageError.
+  [[nodiscard]] std::vector<BlockHead> resolve(int num_blocks, int num_heads) const;
+
+ private:
+  std::vector<Entry> entries_;
+};
+
+/// Writes indices in the form that IndexList reads, such as "0-3,8".
+[[nodiscard]] std::string format_indices(std::vector<int> indices);
+
+/// Reads a size such as "4GB", "512 MiB" or "1000000", in bytes.
+[[nodiscard]] int64_t parse_size(std::string_view text);
+
+/// Such as "1.5 GB".
+[[nodiscard]] std::string format_size(int64_t bytes);
+
+}  // namespace headscope

@@ -1,0 +1,146 @@
+#include "headscope/selectors.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/numbers.h"
+#include "core/text.h"
+
+namespace headscope {
+namespace {
+
+/// A spreadsheet's column titles, or Excel's note of its separator.
+bool is_header(std::string_view line) {
+  const std::vector<std::string_view> cells = split(line, ",;:\t");
+  const bool titles = cells.size() == 2 && (cells[0] == "block" || cells[0] == "blocks") &&
+                      (cells[1] == "head" || cells[1] == "heads");
+  return titles || line.starts_with("sep=");
+}
+
+/// Two cells of a spreadsheet, where ';' separates cells and not entries.
+bool is_semicolon_pair(std::string_view line) {
+  return line.find_first_of(",:|\t") == std::string_view::npos && split(line, ";").size() == 2;
+}
+
+Targets::Entry parse_entry(std::string_view text, std::string_view cell_separators) {
+  if (text == "all") return {std::string(text), {}, {}};
+  const bool has_lists = text.find(':') != std::string_view::npos;
+  const std::vector<std::string_view> sides = split(text, has_lists ? ":" : cell_separators);
+  if (sides.size() != 2) {
+    fail("cannot read the target '{}'; write block,head or blocks:heads, such as 24,8 or 24:8,12",
+         excerpt(text));
+  }
+  return {std::string(text), IndexList(sides[0], "block"), IndexList(sides[1], "head")};
+}
+
+}  // namespace
+
+IndexList::IndexList(std::string_view text, std::string noun) : noun_(std::move(noun)) {
+  const std::string plain = normalize_typed(text);
+  ranges_.clear();
+  for (const std::string_view item : split(plain, ",\r\n")) {
+    ranges_.push_back(parse_range(item, text));
+  }
+  if (ranges_.empty()) fail("the {} list is empty; write all, 8, 0,8,16, 8-16 or 3-", noun_);
+}
+
+IndexList::Range IndexList::parse_range(std::string_view item, std::string_view whole) const {
+  if (item == "all") return {};
+  const size_t dash = item.find('-');
+  const std::string_view end_text =
+      dash == std::string_view::npos ? item : trim(item.substr(dash + 1));
+  const std::optional<int> first = parse_index(trim(item.substr(0, dash)));
+  const std::optional<int> last = parse_index(end_text);
+  if (!first || (!last && !end_text.empty())) {
+    fail("cannot read '{}' in the {} list '{}'; write all, 8, 0,8,16, 8-16 or 3-", excerpt(item),
+         noun_, excerpt(whole));
+  }
+  if (last && *last < *first) {
+    fail("the {} range {}-{} runs backwards; write {}-{}", noun_, *first, *last, *last, *first);
+  }
+  return {*first, last};
+}
+
+bool IndexList::contains(int64_t index) const {
+  return std::any_of(ranges_.begin(), ranges_.end(), [index](const Range& range) {
+    return index >= range.first && (!range.last || index <= *range.last);
+  });
+}
+
+std::vector<int> IndexList::below(int64_t count) const {
+  std::vector<int> indices;
+  for (const Range& range : ranges_) {
+    const int64_t end = range.last ? std::min(int64_t{*range.last} + 1, count) : count;
+    for (int index = range.first; index < end; ++index) {
+      indices.push_back(index);
+    }
+  }
+  sort_unique(indices);
+  return indices;
+}
+
+std::vector<int> IndexList::resolve(int64_t count) const {
+  for (const Range& range : ranges_) {
+    const int highest = range.last.value_or(range.first);
+    if (highest >= count) {
+      fail("{} {} is out of range; choose from 0-{}", noun_, highest, count - 1);
+    }
+  }
+  return below(count);
+}
+
+Targets::Targets(std::string_view text) {
+  const std::string plain = normalize_typed(text);
+  for (const std::string_view line : split(plain, "\r\n")) {
+    if (is_header(line)) continue;
+    if (is_semicolon_pair(line)) {
+      entries_.push_back(parse_entry(line, ";"));
+      continue;
+    }
+    for (const std::string_view entry : split(line, "|;")) {
+      const bool empty_cells = split(entry, ",").empty();
+      if (!empty_cells) entries_.push_back(parse_entry(entry, ",\t"));
+    }
+  }
+}
+
+bool Targets::contains(int block, int head) const {
+  return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    return entry.blocks.contains(block) && entry.heads.contains(head);
+  });
+}
+
+std::vector<BlockHead> Targets::resolve(int num_blocks, int num_heads) const {
+  if (num_blocks < 1 || num_heads < 1) {
+    fail("a model has at least one block and one head, not {} and {}", num_blocks, num_heads);
+  }
+  std::vector<BlockHead> pairs;
+  for (const Entry& entry : entries_) {
+    const std::vector<int> blocks = entry.blocks.resolve(num_blocks);
+    const std::vector<int> heads = entry.heads.resolve(num_heads);
+    for (const int block : blocks) {
+      for (const int head : heads) {
+        pairs.emplace_back(block, head);
+      }
+    }
+  }
+  sort_unique(pairs);
+  return pairs;
+}
+
+std::string format_indices(std::vector<int> indices) {
+  sort_unique(indices);
+  std::vector<std::string> ranges;
+  for (size_t first = 0; first < indices.size();) {
+    size_t last = first;
+    while (last + 1 < indices.size() && indices[last + 1] == indices[last] + 1) {
+      ++last;
+    }
+    ranges.push_back(last == first ? std::to_string(indices[first])
+                                   : fmt::format("{}-{}", indices[first], indices[last]));
+    first = last + 1;
+  }
+  return fmt::format("{}", fmt::join(ranges, ","));
+}
+
+}  // namespace headscope

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headscope {
+
+[[nodiscard]] std::string_view trim(std::string_view text);
+
+/// The trimmed, non-empty parts between any of the separators.
+[[nodiscard]] std::vector<std::string_view> split(std::string_view text,
+                                                  std::string_view separators);
+
+void replace_all(std::string& text, std::string_view from, std::string_view to);
+
+/// Undoes what editors and spreadsheets do to typed text: lowers the case, drops byte-order marks
+/// and quotes, and makes typographic spaces and dashes plain.
+[[nodiscard]] std::string normalize_typed(std::string_view text);
+
+/// Reads decimal digits and nothing else.
+[[nodiscard]] std::optional<int> parse_index(std::string_view text);
+
+/// Someone else's text, cut short and without control characters, for a one-line message.
+[[nodiscard]] std::string excerpt(std::string_view text, size_t limit = 60);
+
+}  // namespace headscope

@@ -1,0 +1,78 @@
+// The data that the vector kernels work on.
+//
+// Vector lanes run over queries, not keys. A softmax's maximum and sums are then plain vertical
+// operations, frames and head sizes need not be multiples of anything, and k and v are read one
+// broadcast scalar at a time. A *panel* is as many queries as one register tile is wide. A *block*
+// is a few panels of one head: they take turns at each *chunk* of keys while it is in cache.
+#pragma once
+
+#include <cstdint>
+#include <numbers>
+#include <span>
+#include <vector>
+
+#include "core/mask_rows.h"
+#include "kernels/row_statistics.h"
+
+namespace headscope::cpu {
+
+/// A chunk's scores and a panel's queries fit the L1 cache together at head size 128.
+inline constexpr int64_t kChunkKeys = 128;
+
+/// Scores are kept in base 2, which spares the exponential a multiplication.
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// Every buffer is [n][panel width]; the comments give n.
+struct Panel {
+  std::span<const int> queries;  ///< The query of each lane in use.
+
+  float* q;             ///< Head size. Scaled, so that q.k is the score.
+  float* mask_peak;     ///< 1. The highest bias in each query's mask row.
+  float* powers;        ///< Keys. 2^(score - the peak so far), at the time of each chunk.
+  float* chunk_peak;    ///< Chunks. That peak.
+  float* chunk_sum;     ///< Chunks. The sum of a chunk's powers.
+  float* chunk_moment;  ///< Chunks. The sum of power * (score - peak).
+  float* chunk_scale;   ///< Chunks. Turns a chunk's powers into attention weights.
+  float* total;         ///< 1. The softmax's denominator: 0 for a dead query.
+  float* moment;        ///< 1. The sum of power * (score - peak) against the final peak.
+  float* output;        ///< Value size, padded. Not yet divided by `total`.
+  float* position;      ///< 3. Frame, row and column; frame -1 off the grid.
+  float* frame_mass;    ///< Frames + 1. The last is the mass on extra tokens.
+  float* columns;       ///< One for each RowColumn and probe.
+};
+
+/// One head's k and v in fp32, in the order in which the register tile reads them.
+struct PackedHead {
+  float* k = nullptr;         ///< [keys / tile rows][head size][tile rows]
+  float* v = nullptr;         ///< [chunks][value size / tile rows][chunk keys][tile rows]
+  float* key_bias = nullptr;  ///< [keys], for a mask that is the same for all queries.
+};
+
+struct Block {
+  int64_t keys = 0;
+  int64_t head_size = 0;
+  int64_t padded_value_size = 0;  ///< 0 if no output is wanted.
+  bool keeps_powers = false;      ///< Otherwise `powers` holds one chunk at a time.
+  const ProfilePlan* plan = nullptr;
+  const MaskRows* query_mask = nullptr;  ///< Set if the mask differs between queries.
+
+  int64_t batch = 0;
+  int head = 0;
+  PackedHead packed;
+  std::span<Panel> panels;
+  float* key_mass = nullptr;  ///< [keys]. The block's attention, summed over its queries.
+};
+
+/// The kernels of one instruction set.
+struct VectorKernels {
+  const char* name;
+  int64_t tile_rows;
+  int64_t panel_width;
+  void (*attend)(const Block&);   ///< Scores, softmax and output.
+  void (*measure)(const Block&);  ///< After `attend`: key mass, positional columns and probes.
+  float (*peak_of)(std::span<const float>);  ///< The maximum, or NaN if there is one.
+};
+
+[[nodiscard]] const VectorKernels& best_kernels();
+
+}  // namespace headscope::cpu

@@ -1,0 +1,45 @@
+// Compiles the vector kernels for every instruction set, and picks one at run time.
+#include <hwy/detect_compiler_arch.h>
+
+// The register tile is an array of vectors, which sizeless vector types cannot form; Arm uses NEON.
+#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/dispatch.cpp"
+#include <hwy/foreach_target.h>  // Must come before highway.h.
+
+#include <hwy/highway.h>
+
+#include "kernels/cpu/attend-inl.h"
+#include "kernels/cpu/measure-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headscope::cpu::HWY_NAMESPACE {
+
+const VectorKernels* target_kernels() {
+  static const VectorKernels kernels{
+      hwy::TargetName(HWY_TARGET), kTileRows, kPanelWidth, attend, measure, peak_of};
+  return &kernels;
+}
+
+}  // namespace headscope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace headscope {
+namespace cpu {
+
+HWY_EXPORT(target_kernels);
+
+const VectorKernels& best_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(target_kernels)();
+}
+
+}  // namespace cpu
+
+std::string_view cpu_instruction_set() {
+  return cpu::best_kernels().name;
+}
+
+}  // namespace headscope
+#endif

@@ -1,0 +1,168 @@
+#include "kernels/cpu/packing.h"
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "core/convert.h"
+#include "core/numbers.h"
+
+namespace headscope::cpu {
+namespace {
+
+constexpr int64_t kPrefetchDistance = 8;
+
+/// The number of rows that every instruction set's tile is a multiple of.
+constexpr int64_t kGroup = 4;
+
+using TokenBuffer = std::array<float, kMaxHeadSize>;
+
+int64_t floats_per_key(const JobContext& context) {
+  return context.job.input.head_size() + context.padded_value_size + 1;
+}
+
+}  // namespace
+
+void load_token(const TensorView& tensor, int64_t batch, int64_t token, int head, float* values) {
+  load_floats(tensor.address({batch, token, head}), tensor.dtype, tensor.strides[3],
+              {values, static_cast<size_t>(tensor.shape[3])});
+}
+
+void prefetch_token(const TensorView& tensor, int64_t batch, int64_t token, int head) {
+  constexpr int64_t kCacheLine = 64;
+  if (token >= tensor.shape[1] || tensor.strides[3] != 1) return;
+  const std::byte* begin = tensor.address({batch, token, head});
+  const int64_t bytes = tensor.shape[3] * size_of(tensor.dtype);
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLine) {
+    hwy::Prefetch(begin + offset);
+  }
+}
+
+JobContext::JobContext(const Job& job, const VectorKernels& kernels)
+    : job(job),
+      kernels(kernels),
+      mask(job.input),
+      chunks(ceil_div(job.input.keys(), kChunkKeys)),
+      padded_value_size(job.output != nullptr ? round_up(job.input.value_size(), kernels.tile_rows)
+                                              : 0) {}
+
+HeadSlot::HeadSlot(const JobContext& context)
+    : context_(context),
+      memory_(DType::kFloat32, {context.chunks * kChunkKeys * floats_per_key(context)}) {
+  const int64_t padded_keys = context.chunks * kChunkKeys;
+  packed_.k = memory_.values<float>().data();
+  packed_.v = packed_.k + padded_keys * context.job.input.head_size();
+  if (context.mask.active() && !context.mask.varies_by_query()) {
+    packed_.key_bias = packed_.v + padded_keys * context.padded_value_size;
+  }
+}
+
+int64_t HeadSlot::bytes_needed(const JobContext& context) {
+  return context.chunks * kChunkKeys * floats_per_key(context) * size_of(DType::kFloat32);
+}
+
+void HeadSlot::assign(int64_t batch, int64_t index) {
+  batch_ = batch;
+  index_ = index;
+  keys_finite_ = true;
+}
+
+void HeadSlot::pack(int64_t chunk) {
+  const Job& job = context_.job;
+  const int64_t first_key = chunk * kChunkKeys;
+  const int64_t count = std::min(kChunkKeys, job.input.keys() - first_key);
+  pack_keys(first_key, count);
+  if (job.output != nullptr) pack_values(first_key, count);
+  if (chunk == 0 && packed_.key_bias != nullptr) pack_key_bias();
+  if (job.statistics != nullptr && std::ssize(job.queries) < job.input.queries()) {
+    check_unsampled_queries(chunk);
+  }
+}
+
+void HeadSlot::pack_keys(int64_t first_key, int64_t count) {
+  const AttentionInput& input = context_.job.input;
+  const int key_head = input.key_head(head());
+  const int64_t tile_rows = context_.kernels.tile_rows;
+  const int64_t size = input.head_size();
+  std::array<TokenBuffer, kGroup> tokens;  // NOLINT(*-member-init): filled before each use.
+  for (int64_t group = first_key; group < first_key + round_up(count, tile_rows); group += kGroup) {
+    for (int64_t row = 0; row < kGroup; ++row) {
+      const std::span<float> token(tokens[row].data(), size);
+      if (group + row >= input.keys()) {
+        std::fill(token.begin(), token.end(), 0.0F);
+        continue;
+      }
+      prefetch_token(input.k, batch_, group + row + kPrefetchDistance, key_head);
+      load_token(input.k, batch_, group + row, key_head, token.data());
+      if (!all_finite(token)) keys_finite_ = false;
+    }
+    float* tile = packed_.k + (group - group % tile_rows) * size + group % tile_rows;
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t row = 0; row < kGroup; ++row) {
+        tile[i * tile_rows + row] = tokens[row][i];
+      }
+    }
+  }
+}
+
+void HeadSlot::pack_values(int64_t first_key, int64_t count) {
+  const AttentionInput& input = context_.job.input;
+  const int key_head = input.key_head(head());
+  const int64_t tile_rows = context_.kernels.tile_rows;
+  const int64_t size = context_.padded_value_size;
+  TokenBuffer token{};
+  for (int64_t key = 0; key < count; ++key) {
+    prefetch_token(*input.v, batch_, first_key + key + kPrefetchDistance, key_head);
+    load_token(*input.v, batch_, first_key + key, key_head, token.data());
+    float* tile = packed_.v + first_key * size + key * tile_rows;
+    for (int64_t channel = 0; channel < size; channel += tile_rows) {
+      for (int64_t row = 0; row < tile_rows; row += kGroup) {
+        std::copy_n(&token[channel + row], kGroup, tile + channel * kChunkKeys + row);
+      }
+    }
+  }
+}
+
+void HeadSlot::pack_key_bias() {
+  const std::span<float> bias(packed_.key_bias, context_.job.input.keys());
+  context_.mask.read(batch_, head(), 0, 0, bias);
+  key_bias_peak_ = context_.kernels.peak_of(bias);
+  const float shift = std::isfinite(key_bias_peak_) ? key_bias_peak_ : 0;
+  for (float& value : bias) {
+    value = (value - shift) * kLog2E;
+  }
+}
+
+void HeadSlot::check_unsampled_queries(int64_t chunk) {
+  const TensorView& q = context_.job.input.q;
+  const int64_t end = q.shape[1] * (chunk + 1) / context_.chunks;
+  TokenBuffer token{};
+  for (int64_t query = q.shape[1] * chunk / context_.chunks; query < end; ++query) {
+    prefetch_token(q, batch_, query + kPrefetchDistance, head());
+    load_token(q, batch_, query, head(), token.data());
+    if (!all_finite(std::span(token).first(q.shape[3]))) return mark_non_finite();
+  }
+}
+
+void HeadSlot::add_key_mass(std::span<const float> mass) {
+  // No key's total passes the number of rows. Rounding each term to the last place of a number
+  // above that makes every addition exact, and exact additions can come in any order.
+  const Job& job = context_.job;
+  const auto above_total = static_cast<double>(std::bit_ceil(job.plan->rows.size() + 1));
+  const std::span<double> totals = job.statistics->key_mass.values<double>({batch_, index_});
+  const std::lock_guard lock(results_mutex_);
+  for (size_t key = 0; key < mass.size(); ++key) {
+    totals[key] += (mass[key] + above_total) - above_total;
+  }
+}
+
+void HeadSlot::mark_non_finite() {
+  if (context_.job.statistics == nullptr) return;
+  const std::lock_guard lock(results_mutex_);
+  context_.job.statistics->non_finite.values<bool>({batch_})[index_] = true;
+}
+
+}  // namespace headscope::cpu

@@ -1,0 +1,91 @@
+// The register tile: the matrix product that is nine tenths of the work.
+// Compiled once for each instruction set, hence Highway's toggled include guard.
+#if defined(HEADSCOPE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef HEADSCOPE_TILE_INL_H
+#undef HEADSCOPE_TILE_INL_H
+#else
+#define HEADSCOPE_TILE_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace headscope::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vec = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+// With 16 registers, 4 x 3 sums, 3 query vectors and a broadcast use them all. With 32 there is
+// room for 8 rows; 512-bit vectors take two to a panel, so that its queries still fit in L1.
+inline constexpr int64_t kTileRows = (kLanes == 16 || HWY_ARCH_ARM_A64) ? 8 : 4;
+inline constexpr int64_t kPanelVectors = kLanes == 16 ? 2 : 3;
+inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+
+/// Vector `part` of entry `index` in a panel buffer.
+HWY_INLINE Vec load(const float* buffer, int64_t index, int64_t part) {
+  return hn::Load(kFloats, buffer + index * kPanelWidth + part * kLanes);
+}
+
+HWY_INLINE void store(Vec value, float* buffer, int64_t index, int64_t part) {
+  hn::Store(value, kFloats, buffer + index * kPanelWidth + part * kLanes);
+}
+
+HWY_INLINE Vec splat(float value) {
+  return hn::Set(kFloats, value);
+}
+
+HWY_INLINE Vec zero() {
+  return hn::Zero(kFloats);
+}
+
+/// numerator / denominator, or 0 where the denominator is 0.
+HWY_INLINE Vec ratio_or_zero(Vec numerator, Vec denominator) {
+  return hn::IfThenZeroElse(hn::Eq(denominator, zero()), hn::Div(numerator, denominator));
+}
+
+/// result[row] = sum over i of scalars[i][row] * panel[i], for kTileRows rows. If `Accumulates`,
+/// the old result is multiplied by `decay` and added.
+template <bool Accumulates>
+HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HWY_RESTRICT panel,
+                              int64_t depth, const float* HWY_RESTRICT decay,
+                              float* HWY_RESTRICT result) {
+  Vec sums[kTileRows][kPanelVectors];
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      sums[row][part] = zero();
+    }
+  }
+  HWY_UNROLL(4)
+  for (int64_t i = 0; i < depth; ++i) {
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < kTileRows; ++row) {
+      const Vec scalar = splat(scalars[i * kTileRows + row]);
+      HWY_UNROLL(3)
+      for (int64_t part = 0; part < kPanelVectors; ++part) {
+        sums[row][part] = hn::MulAdd(scalar, load(panel, i, part), sums[row][part]);
+      }
+    }
+  }
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      Vec sum = sums[row][part];
+      if constexpr (Accumulates) sum = hn::MulAdd(load(result, row, part), load(decay, 0, part), sum);
+      store(sum, result, row, part);
+    }
+  }
+}
+
+}  // namespace headscope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
