@@ -52,8 +52,23 @@ target_link_libraries(headscope PRIVATE
   $<BUILD_INTERFACE:headscope_private> $<BUILD_INTERFACE:hwy::hwy> $<INSTALL_INTERFACE:hwy::hwy>
   Threads::Threads)
 
-#CLI
+# The command's code is shared by the program and by the Python package's script.
+add_library(headscope_cli STATIC src/cli/actions.cpp src/cli/command.cpp src/cli/progress_bar.cpp)
+target_link_libraries(headscope_cli PUBLIC headscope headscope_private PRIVATE CLI11::CLI11)
+add_executable(headscope_command src/cli/main.cpp)
+target_link_libraries(headscope_command PRIVATE headscope_cli)
+target_link_options(headscope_command PRIVATE $<$<BOOL:${MINGW}>:-municode>)
+set_target_properties(headscope_command PROPERTIES OUTPUT_NAME headscope)
+
+if(SKBUILD)
+  include(cmake/Python.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()
+
 if(HEADSCOPE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
   add_executable(kernel_benchmark benchmarks/kernel_benchmark.cpp)
   target_link_libraries(kernel_benchmark PRIVATE headscope headscope_private benchmark::benchmark)
 endif()

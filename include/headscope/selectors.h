@@ -18,7 +18,13 @@ class IndexList {
   /// `noun` ("block", "head") names the indices in error messages.
   IndexList(std::string_view text, std::string noun);
 
+  /// One index.
+  IndexList(int index, std::string noun);
+
   [[nodiscard]] bool contains(int64_t index) const;
+
+  /// In the form that the constructor reads.
+  [[nodiscard]] std::string text() const;
 
   /// The members below `count`, ascending.
   [[nodiscard]] std::vector<int> below(int64_t count) const;

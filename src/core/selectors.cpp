@@ -44,6 +44,20 @@ IndexList::IndexList(std::string_view text, std::string noun) : noun_(std::move(
   if (ranges_.empty()) fail("the {} list is empty; write all, 8, 0,8,16, 8-16 or 3-", noun_);
 }
 
+IndexList::IndexList(int index, std::string noun) : ranges_{{index, index}}, noun_(std::move(noun)) {
+  if (index < 0) fail("there is no {} {}; they count from 0", noun_, index);
+}
+
+std::string IndexList::text() const {
+  std::vector<std::string> items;
+  for (const Range& range : ranges_) {
+    std::string item = std::to_string(range.first);
+    if (range.last != range.first) item += "-" + (range.last ? std::to_string(*range.last) : "");
+    items.push_back(item);
+  }
+  return fmt::format("{}", fmt::join(items, ","));
+}
+
 IndexList::Range IndexList::parse_range(std::string_view item, std::string_view whole) const {
   if (item == "all") return {};
   const size_t dash = item.find('-');

@@ -24,24 +24,6 @@ std::vector<int> draw_queries(int64_t total, int64_t count, uint64_t seed) {
   return queries;
 }
 
-int64_t count_queries(std::span<const AttentionInput> slices) {
-  if (slices.empty()) fail("there is no attention call to profile");
-  const AttentionInput& first = slices.front();
-  int64_t total = 0;
-  for (const AttentionInput& slice : slices) {
-    slice.validate();
-    if (slice.k.shape != first.k.shape || slice.heads() != first.heads()) {
-      fail("the slices of one attention must share their heads and k");
-    }
-    const int64_t expected = first.query_offset.value_or(0) + total;
-    if (slices.size() > 1 && slice.query_offset != expected) {
-      fail("query slices must follow one another; the next needs query_offset={}", expected);
-    }
-    total += slice.queries();
-  }
-  return total;
-}
-
 std::optional<TokenLayout> positional_layout(const AttentionInput& input, const TokenLayout& layout) {
   layout.validate();
   const bool self_attention = input.query_offset || input.queries() == input.keys();
@@ -59,6 +41,24 @@ std::optional<TokenLayout> positional_layout(const AttentionInput& input, const 
 }
 
 }  // namespace
+
+int64_t count_queries(std::span<const AttentionInput> slices) {
+  if (slices.empty()) fail("there is no attention call to profile");
+  const AttentionInput& first = slices.front();
+  int64_t total = 0;
+  for (const AttentionInput& slice : slices) {
+    slice.validate();
+    if (slice.k.shape != first.k.shape || slice.heads() != first.heads()) {
+      fail("the slices of one attention must share their heads and k");
+    }
+    const int64_t expected = first.query_offset.value_or(0) + total;
+    if (slices.size() > 1 && slice.query_offset != expected) {
+      fail("query slices must follow one another; the next needs query_offset={}", expected);
+    }
+    total += slice.queries();
+  }
+  return total;
+}
 
 ProfilePlan make_plan(std::span<const AttentionInput> slices, const ProfileOptions& options) {
   ProfilePlan plan;

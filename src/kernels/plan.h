@@ -28,6 +28,9 @@ struct ProfilePlan {
   std::vector<ProbeKeys> probes;
 };
 
+/// Checks the slices of one attention, each and together, and returns their number of queries.
+[[nodiscard]] int64_t count_queries(std::span<const AttentionInput> slices);
+
 /// Reads only shapes and dtypes, so the slices need not point at memory.
 [[nodiscard]] ProfilePlan make_plan(std::span<const AttentionInput> slices,
                                     const ProfileOptions& options);

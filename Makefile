@@ -1,0 +1,46 @@
+# Every target sets up whatever it lacks.
+PYTHON ?= python3
+VENV := .venv/bin
+CXX_FILES = $(shell find include src tests benchmarks -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test lint format bench clean
+
+build: .venv/ready
+	@scripts/system-packages.sh build
+	CMAKE_GENERATOR=Ninja $(VENV)/pip install --quiet --no-build-isolation --no-deps --editable . \
+	  -Cbuild-dir=build -Ccmake.define.HEADSCOPE_TESTS=ON $(if $(CI),-Ccmake.define.HEADSCOPE_WERROR=ON)
+
+.venv/ready: requirements-dev.txt
+	@PYTHON=$(PYTHON) scripts/system-packages.sh python
+	$(PYTHON) -m venv .venv
+	$(VENV)/python -m pip install --quiet --upgrade pip
+	$(VENV)/python -m pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+demo: build
+	$(VENV)/python examples/demo.py out/demo
+
+test: build
+	@scripts/system-packages.sh test
+	ctest --test-dir build --output-on-failure --parallel 2
+	$(VENV)/pytest
+
+lint: build
+	@scripts/system-packages.sh lint
+	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff format --check
+	$(VENV)/ruff check
+	$(VENV)/mypy
+	scripts/clang-tidy.sh
+
+format: .venv/ready
+	@scripts/system-packages.sh lint
+	@echo clang-format; clang-format -i $(CXX_FILES)
+	$(VENV)/ruff check --select I --fix --quiet
+	$(VENV)/ruff format
+
+bench: build
+	$(VENV)/python benchmarks/bench.py
+
+clean:
+	rm -rf build dist out

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "headscope/execution.h"
+#include "headscope/layout.h"
+#include "headscope/site.h"
+#include "headscope/stored_tensor.h"
+
+namespace headscope {
+
+inline constexpr int kRunFormatVersion = 1;
+
+/// One sampler call. A model other than LTX-2 has its grid, if one was given, under `video`.
+struct Stage {
+  std::optional<TokenLayout> video = {};
+  std::optional<TokenLayout> audio = {};
+
+  bool operator==(const Stage&) const = default;
+};
+
+/// What was recorded of one batch row at one site.
+struct Record {
+  Site site;
+  int row = 0;  ///< Counts within the pass.
+  double sigma = std::numeric_limits<double>::quiet_NaN();
+  int64_t queries = 0;
+  int64_t keys = 0;
+  double scale = 0;
+  bool causal = false;
+  int mean_steps = 0;  ///< How many steps, from this one on, the `mean.*` arrays average.
+
+  std::vector<int> heads;     ///< Profiled.
+  std::vector<int> qk_heads;  ///< With q and k kept.
+  std::vector<int> v_heads;   ///< With v kept too.
+
+  /// By the names of docs/run-format.md. Records may share an array, such as a mask.
+  std::map<std::string, std::shared_ptr<StoredTensor>, std::less<>> arrays;
+
+  /// Null if the record has no such array.
+  [[nodiscard]] const StoredTensor* find(std::string_view name) const;
+};
+
+/// All that a capture recorded.
+struct Run {
+  std::string info = "{}";  ///< A JSON object with the model, versions and settings.
+  bool complete = true;     ///< False if the capture was interrupted.
+  std::optional<int64_t> sample;
+  std::vector<std::string> warnings;
+  std::vector<Stage> stages;
+  std::map<std::pair<Site, int>, Record> records;  ///< By site and row.
+
+  /// The streams that have records, in their usual order.
+  [[nodiscard]] std::vector<Stream> streams() const;
+};
+
+/// Writes to a temporary name, flushes and renames, so an existing file is replaced whole or not
+/// at all.
+void save_run(const Run& run, const std::filesystem::path& path, const Progress& progress = {});
+
+/// Maps the file into memory; arrays are read when they are used.
+[[nodiscard]] Run load_run(const std::filesystem::path& path);
+
+}  // namespace headscope

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace headscope {
+
+/// A value that is missing is std::monostate, or NaN in a column of numbers.
+using Cell = std::variant<std::monostate, int64_t, double, std::string>;
+
+/// Cells are made on request, since a long run has hundreds of thousands of rows.
+struct Table {
+  std::vector<std::string> columns;
+  int64_t rows = 0;
+  std::function<std::vector<Cell>(int64_t row)> row;
+};
+
+enum class TableFormat {
+  kText,  ///< Aligned and rounded for reading; columns with no value are left out.
+  kCsv,
+  kJson
+};
+
+/// Reads "table", "csv" or "json".
+[[nodiscard]] TableFormat parse_table_format(std::string_view name);
+
+void write_table(const Table& table, TableFormat format, std::ostream& out);
+
+}  // namespace headscope

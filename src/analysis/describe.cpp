@@ -1,0 +1,147 @@
+// What a run holds and what made it, in words.
+#include <set>
+#include <sstream>
+#include <tuple>
+
+#include "core/fail.h"
+#include "core/text.h"
+#include "headscope/analysis.h"
+#include "headscope/selectors.h"
+#include "store/arrays.h"
+#include "store/run_format.h"
+
+namespace headscope {
+namespace {
+
+/// The records of one stage, stream and pass.
+class Group {
+ public:
+  void add(const Record& record, std::set<const StoredTensor*>& counted) {
+    blocks_.insert(record.site.block);
+    heads_.insert(record.heads.begin(), record.heads.end());
+    steps_.insert(record.site.step);
+    evaluations_ = std::max<int64_t>(evaluations_, record.site.evaluation + int64_t{1});
+    rows_ = std::max<int64_t>(rows_, record.row + int64_t{1});
+    sizes_.insert(fmt::format("{}x{}", record.queries, record.keys));
+    for (const int head : record.qk_heads) {
+      kept_.emplace(record.site.block, head);
+    }
+    if (record.find(arrays::kKeyMap) != nullptr) maps_ = "steps";
+    if (record.find(std::string(arrays::kMeanPrefix) + arrays::kKeyMap) != nullptr) maps_ = "mean";
+    for (const auto& [name, array] : record.arrays) {
+      if (counted.insert(array.get()).second) bytes_ += array->byte_size();
+    }
+  }
+
+  void append_cells(std::vector<Cell>& cells) const {
+    for (const std::set<int>* numbers : {&blocks_, &heads_, &steps_}) {
+      cells.emplace_back(format_indices({numbers->begin(), numbers->end()}));
+    }
+    cells.insert(cells.end(), {evaluations_, rows_, fmt::format("{}", fmt::join(sizes_, " ")), maps_,
+                               int64_t{std::ssize(kept_)}, format_size(bytes_)});
+  }
+
+ private:
+  std::set<int> blocks_;
+  std::set<int> heads_;
+  std::set<int> steps_;
+  int64_t evaluations_ = 0;
+  int64_t rows_ = 0;
+  std::set<std::string> sizes_;
+  std::set<BlockHead> kept_;
+  std::string maps_ = "none";
+  int64_t bytes_ = 0;
+};
+
+std::string text_at(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+}
+
+/// "name value" for each entry of `info[key]` that has a plain value.
+std::string list_entries(const Json& info, const char* key, std::string_view between) {
+  std::vector<std::string> entries;
+  const Json object = info.value(key, Json::object());
+  for (const auto& [name, value] : object.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+    const bool says_nothing = value.is_null() || text.empty() || text == "all";
+    if (!says_nothing) entries.push_back(fmt::format("{}{}{}", name, between, excerpt(text)));
+  }
+  return fmt::format("{}", fmt::join(entries, ", "));
+}
+
+std::string describe_stage(const Stage& stage) {
+  std::string text = stage.video ? "grid " + stage.video->describe() : "no grid";
+  if (stage.audio) text += fmt::format(", {} audio tokens", stage.audio->tokens());
+  return text;
+}
+
+std::string describe_as_json(const Run& run) {
+  std::ostringstream contents;
+  write_table(contents_table(run), TableFormat::kJson, contents);
+  Json description = parse_json(run.info);
+  description.update({{"format", kRunFormatVersion},
+                      {"complete", run.complete},
+                      {"sample", run.sample ? Json(*run.sample) : Json()},
+                      {"stages", run_format::stages_to_json(run.stages)},
+                      {"warnings", run.warnings},
+                      {"contents", parse_json(contents.str())}});
+  return dump_json(description, 2) + "\n";
+}
+
+}  // namespace
+
+Table contents_table(const Run& run) {
+  std::map<std::tuple<int, Stream, Pass>, Group> groups;
+  std::set<const StoredTensor*> counted;
+  for (const auto& [key, record] : run.records) {
+    groups[{record.site.stage, record.site.stream, record.site.pass}].add(record, counted);
+  }
+  std::vector<std::vector<Cell>> rows;
+  for (const auto& [key, group] : groups) {
+    const auto& [stage, stream, pass] = key;
+    rows.push_back({int64_t{stage}, std::string(name_of(stream)), std::string(name_of(pass))});
+    group.append_cells(rows.back());
+  }
+  return {{"stage", "stream", "pass", "blocks", "heads", "steps", "evaluations", "rows", "tokens",
+           "maps", "kept_heads", "size"},
+          std::ssize(rows),
+          [rows](int64_t row) { return rows.at(row); }};
+}
+
+std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
+  const Json info = parse_json(run.info);
+  std::vector<std::pair<std::string, std::string>> facts;
+  const Json model = info.value("model", Json::object());
+  facts.emplace_back("model", text_at(model, "name"));
+  facts.emplace_back("weights", text_at(model, "source"));
+  facts.emplace_back("note", text_at(info, "note"));
+  facts.emplace_back("versions", list_entries(info, "versions", " "));
+  facts.emplace_back("settings", list_entries(info, "settings", "="));
+  facts.emplace_back("profile", run.sample ? fmt::format("sampled, {} queries a head", *run.sample) : "exact");
+  if (!run.complete) facts.emplace_back("state", "interrupted; it holds what was recorded until then");
+  for (size_t stage = 0; stage < run.stages.size(); ++stage) {
+    facts.emplace_back(fmt::format("stage {}", stage), describe_stage(run.stages[stage]));
+  }
+  std::erase_if(facts, [](const auto& fact) { return fact.second.empty(); });
+  return facts;
+}
+
+std::string describe_run(const Run& run, TableFormat format) {
+  if (format == TableFormat::kJson) return describe_as_json(run);
+  constexpr size_t kLongestLine = 400;
+  std::ostringstream out;
+  if (format == TableFormat::kText) {
+    for (const auto& [label, text] : run_facts(run)) {
+      out << fmt::format("{:<10}{}\n", label, excerpt(text, kLongestLine));
+    }
+    for (const std::string& warning : run.warnings) {
+      out << fmt::format("{:<10}{}\n", "warning", excerpt(warning, kLongestLine));
+    }
+    out << '\n';
+  }
+  write_table(contents_table(run), format, out);
+  return out.str();
+}
+
+}  // namespace headscope

@@ -1,0 +1,133 @@
+#include "analysis/record_set.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/fail.h"
+#include "core/numbers.h"
+
+namespace headscope {
+namespace {
+
+using Records = std::vector<const Record*>;
+
+[[noreturn]] void fail_to_find(std::string_view noun, std::string_view asked, std::string_view held,
+                               std::string_view option) {
+  const std::string advice = option.empty() ? "" : fmt::format(" (capture's {} records more)", option);
+  fail("the run has no {} {} here; choose from {}{}", noun, asked, held, advice);
+}
+
+template <typename Field>
+void keep_numbers(Records& records, Field field, const IndexList& wanted, std::string_view noun,
+                  std::string_view option) {
+  std::vector<int> held;
+  for (const Record* record : records) {
+    held.push_back(field(*record));
+  }
+  std::erase_if(records, [&](const Record* record) { return !wanted.contains(field(*record)); });
+  if (records.empty()) fail_to_find(noun, wanted.text(), format_indices(held), option);
+}
+
+template <typename Field>
+void keep_number(Records& records, Field field, std::optional<int> wanted, const char* noun) {
+  if (wanted) keep_numbers(records, field, IndexList(*wanted, noun), noun, "");
+}
+
+template <typename Named>
+void keep_named(Records& records, Named Site::*field, const std::vector<Named>& wanted,
+                std::string_view noun, std::string_view option) {
+  std::set<std::string_view> held;
+  for (const Record* record : records) {
+    held.insert(name_of(record->site.*field));
+  }
+  std::erase_if(records, [&](const Record* record) { return !contains(wanted, record->site.*field); });
+  if (records.empty()) {
+    fail_to_find(noun, name_of(wanted.front()), fmt::format("{}", fmt::join(held, ", ")), option);
+  }
+}
+
+}  // namespace
+
+RecordSet::RecordSet(const Run& run) {
+  if (run.records.empty()) fail("the run holds no records; its capture ended before any attention");
+  for (const auto& [key, record] : run.records) {
+    records_.push_back(&record);
+  }
+}
+
+void RecordSet::keep_streams(const std::vector<Stream>& streams) {
+  keep_named(records_, &Site::stream, streams, "stream", "streams=");
+}
+
+void RecordSet::keep_passes(const std::vector<Pass>& passes) {
+  keep_named(records_, &Site::pass, passes, "pass", "passes=");
+}
+
+void RecordSet::keep_blocks(const IndexList& blocks) {
+  const auto block_of = [](const Record& record) { return record.site.block; };
+  keep_numbers(records_, block_of, blocks, "block", "blocks=");
+}
+
+void RecordSet::keep_steps(const IndexList& steps) {
+  const auto step_of = [](const Record& record) { return record.site.step; };
+  keep_numbers(records_, step_of, steps, "step", "steps=");
+}
+
+void RecordSet::keep_heads(const IndexList& heads) {
+  std::set<int> held;
+  std::erase_if(records_, [&](const Record* record) {
+    const auto is_wanted = [&](int head) { return heads.contains(head); };
+    if (std::any_of(record->heads.begin(), record->heads.end(), is_wanted)) return false;
+    held.insert(record->heads.begin(), record->heads.end());
+    return true;
+  });
+  if (records_.empty()) {
+    fail_to_find("head", heads.text(), format_indices({held.begin(), held.end()}), "heads=");
+  }
+}
+
+void RecordSet::keep_stage(std::optional<int> stage) {
+  const auto stage_of = [](const Record& record) { return record.site.stage; };
+  keep_number(records_, stage_of, stage, "stage");
+}
+
+void RecordSet::keep_evaluation(std::optional<int> evaluation) {
+  const auto evaluation_of = [](const Record& record) { return record.site.evaluation; };
+  keep_number(records_, evaluation_of, evaluation, "evaluation");
+}
+
+void RecordSet::keep_row(std::optional<int> row) {
+  const auto row_of = [](const Record& record) { return record.row; };
+  keep_number(records_, row_of, row, "row");
+}
+
+std::vector<const Record*> find_head(const Run& run, const HeadQuery& query) {
+  RecordSet set(run);
+  const std::vector<Stream> streams = run.streams();
+  set.keep_streams({query.stream ? parse_stream(*query.stream, streams) : streams.front()});
+  set.keep_stage(query.stage.value_or(set.records().back()->site.stage));
+  set.keep_passes({query.pass ? parse_pass(*query.pass) : set.records().front()->site.pass});
+  set.keep_evaluation(query.evaluation.value_or(0));
+  set.keep_blocks(IndexList(query.block, "block"));
+  set.keep_heads(IndexList(query.head, "head"));
+  if (query.step) set.keep_steps(IndexList(*query.step, "step"));
+  set.keep_row(query.row);
+  return set.records();
+}
+
+std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query) {
+  const int stage = find_head(run, query).front()->site.stage;
+  bool other_stages = false;
+  bool other_evaluations = false;
+  for (const auto& [key, record] : run.records) {
+    other_stages = other_stages || record.site.stage != stage;
+    other_evaluations = other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
+  }
+  std::vector<std::string> taken;
+  if (other_stages && !query.stage) taken.push_back(fmt::format("stage={}", stage));
+  if (other_evaluations && !query.evaluation) taken.emplace_back("evaluation=0");
+  if (taken.empty()) return std::nullopt;
+  return fmt::format("taking {}; the run holds others", fmt::join(taken, " and "));
+}
+
+}  // namespace headscope

@@ -1,0 +1,83 @@
+#include <array>
+#include <chrono>
+
+#include "bindings/bindings.h"
+#include "core/fail.h"
+
+namespace headscope::bindings {
+namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+constexpr std::array<std::pair<DType, Code>, 6> kCodes = {{{DType::kBool, Code::Bool},
+                                                          {DType::kInt32, Code::Int},
+                                                          {DType::kFloat16, Code::Float},
+                                                          {DType::kBFloat16, Code::Bfloat},
+                                                          {DType::kFloat32, Code::Float},
+                                                          {DType::kFloat64, Code::Float}}};
+
+nb::dlpack::dtype dlpack_dtype(DType dtype, Code code) {
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
+}
+
+[[noreturn]] void refuse_dtype(std::string_view name, std::string_view dtype) {
+  fail("{} has dtype {}; convert it to {}", name, dtype,
+       name == "mask" ? "bool (true keeps), or to a float that is added to the scores"
+                      : "float32, float16 or bfloat16");
+}
+
+}  // namespace
+
+TensorView view_of(nb::handle source, std::string_view name, Call& owner) {
+  std::pair<Shape, std::string> described;
+  if (nb::isinstance<nb::tuple>(source) && nb::try_cast(source, described)) {
+    owner.has_data = false;
+    for (const auto& [dtype, code] : kCodes) {
+      if (name_of(dtype) != described.second) continue;
+      return TensorView::contiguous(nullptr, dtype, described.first);
+    }
+    refuse_dtype(name, described.second);
+  }
+
+  InputArray array;
+  if (nb::try_cast(source, array, /*convert=*/false)) {
+    for (const auto& [dtype, code] : kCodes) {
+      if (array.dtype() != dlpack_dtype(dtype, code)) continue;
+      owner.arrays.push_back(array);
+      return {array.data(), dtype, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()),
+              Shape(array.stride_ptr(), array.stride_ptr() + array.ndim())};
+    }
+  }
+  refuse_dtype(name, nb::str(nb::getattr(source, "dtype", nb::none())).c_str());
+}
+
+std::vector<AttentionInput> inputs_of(const std::vector<Call>& calls, bool needs_data) {
+  std::vector<AttentionInput> inputs;
+  for (const Call& call : calls) {
+    if (needs_data && !call.has_data) fail("this engine needs tensors on the CPU");
+    inputs.push_back(call.input);
+  }
+  return inputs;
+}
+
+OutputArray to_numpy(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor),
+                          [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  const Code code = kCodes.at(static_cast<size_t>(tensor.dtype())).second;
+  const nb::dlpack::dtype dtype = dlpack_dtype(tensor.dtype(), code == Code::Bfloat ? Code::Int : code);
+  return {tensor.data(), shape.size(), shape.data(), owner, nullptr, dtype};
+}
+
+Execution interruptible(int threads) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kInterval(50);
+  return {threads, [kInterval, last = Clock::now()](double /*share*/) mutable {
+            if (Clock::now() - last < kInterval) return;
+            const nb::gil_scoped_acquire gil;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            last = Clock::now();
+          }};
+}
+
+}  // namespace headscope::bindings

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <vector>
+
+#include "headscope/attention.h"
+
+namespace headscope::bindings {
+
+namespace nb = nanobind;
+
+using InputArray = nb::ndarray<nb::ro, nb::device::cpu>;
+using OutputArray = nb::ndarray<nb::numpy>;
+
+/// An attention call, with the Python arrays that its views point into.
+struct Call {
+  AttentionInput input;
+  std::vector<InputArray> arrays;
+  bool has_data = true;  ///< False if it was made from shapes, for tensors on another device.
+};
+
+/// Views a CPU array, or stands for a (shape, dtype name) pair. `name` is for error messages.
+[[nodiscard]] TensorView view_of(nb::handle source, std::string_view name, Call& owner);
+
+/// With `needs_data`, a call made from shapes is an error.
+[[nodiscard]] std::vector<AttentionInput> inputs_of(const std::vector<Call>& calls, bool needs_data);
+
+/// Shares the tensor's memory. NumPy has no bfloat16, so that comes as int16 with the same bits.
+[[nodiscard]] OutputArray to_numpy(const Tensor& tensor);
+
+/// Lets Ctrl-C stop a job that runs without the GIL.
+[[nodiscard]] Execution interruptible(int threads = 0);
+
+void bind_kernels(nb::module_& module);
+void bind_run(nb::module_& module);
+void bind_recorder(nb::module_& module);
+
+}  // namespace headscope::bindings

@@ -1,0 +1,40 @@
+#include "bindings/bindings.h"
+#include "cli/command.h"
+#include "headscope/error.h"
+#include "headscope/metrics.h"
+#include "headscope/selectors.h"
+#include "headscope/version.h"
+
+namespace hs = headscope;
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {
+  module.doc() = "Headscope's native core. Private: use the headscope package.";
+  const nb::exception<hs::Error> error(module, "Error", PyExc_ValueError);
+  error.attr("__module__") = "headscope";
+  error.attr("__doc__") = "Bad input, or a file that cannot be read or written.";
+
+  std::vector<std::string_view> metrics;
+  metrics.reserve(hs::kMetrics.size());
+  for (const hs::MetricInfo& metric : hs::kMetrics) {
+    metrics.push_back(metric.name);
+  }
+  module.attr("METRICS") = metrics;
+  module.attr("VERSION") = hs::kVersion;
+  module.def("cpu_instruction_set", &hs::cpu_instruction_set);
+  module.def("parse_targets", [](std::string_view text, int num_blocks, int num_heads) {
+    return hs::Targets(text).resolve(num_blocks, num_heads);
+  });
+  module.def("run_command", [](const std::vector<nb::bytes>& words) {
+    std::vector<std::string> arguments;
+    arguments.reserve(words.size());
+    for (const nb::bytes& word : words) {
+      arguments.emplace_back(word.c_str(), word.size());
+    }
+    return hs::cli::run(arguments);
+  });
+
+  hs::bindings::bind_kernels(module);
+  hs::bindings::bind_run(module);
+  hs::bindings::bind_recorder(module);
+}

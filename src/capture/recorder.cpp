@@ -1,0 +1,294 @@
+#include "headscope/recorder.h"
+
+#include <algorithm>
+#include <set>
+
+#include "capture/bulk_store.h"
+#include "capture/filter.h"
+#include "capture/footprint.h"
+#include "capture/kept.h"
+#include "capture/map_keeper.h"
+#include "capture/run_info.h"
+#include "capture/step_tracker.h"
+#include "core/fail.h"
+#include "core/numbers.h"
+#include "core/paths.h"
+#include "kernels/plan.h"
+#include "store/arrays.h"
+
+namespace headscope {
+namespace {
+
+/// A generation that has turned to NaN does so at thousands of sites.
+constexpr int kMaxNonFiniteWarnings = 10;
+
+/// The grid that a call's positional metrics are measured on, if it is of a kind that has one.
+std::optional<TokenLayout> layout_for(const Stage& stage, const CallShape& call) {
+  if (!is_self_attention(call.stream)) return std::nullopt;
+  return call.stream == Stream::kAudioSelf ? stage.audio : stage.video;
+}
+
+bool fits(const TokenLayout& layout, const CallShape& call) {
+  return layout.tokens() == call.queries && layout.tokens() == call.keys;
+}
+
+}  // namespace
+
+struct Recorder::State {
+  State(const CaptureOptions& options, const std::vector<Stream>& streams)
+      : filter(options, streams), store(options), maps(filter.maps, store) {}
+
+  [[nodiscard]] bool wants_forward() const {
+    const std::vector<Pass>& passes = tracker.forward().passes;
+    const auto is_wanted = [&](Pass pass) { return contains(filter.passes, pass); };
+    return filter.steps.contains(tracker.step()) && std::any_of(passes.begin(), passes.end(), is_wanted);
+  }
+
+  /// A module that a model runs twice in one forward gets the next evaluation, as a sampler would.
+  [[nodiscard]] Site free_site(Pass pass, const CallShape& call) const {
+    Site site = tracker.site(pass, call.stream, call.block);
+    while (run->records.contains({site, 0})) {
+      ++site.evaluation;
+    }
+    return site;
+  }
+
+  [[nodiscard]] Request blank_request(const CallShape& call, const HeadChoice& heads) const {
+    Request request;
+    request.call = call;
+    request.options = {.heads = IndexList(format_indices(heads.profiled), "head"),
+                       .sample = filter.sample,
+                       .seed = filter.seed,
+                       .probes = filter.probes_of(call.stream)};
+    const std::optional<TokenLayout> layout = layout_for(run->stages.back(), call);
+    if (layout && fits(*layout, call)) request.options.layout = layout;
+    if (filter.keep_steps.contains(tracker.step())) {
+      request.qk_heads = heads.qk;
+      request.v_heads = heads.v;
+    }
+    return request;
+  }
+
+  void check_room(const std::vector<Request>& requests) const {
+    int64_t bytes = 0;
+    for (const Request& request : requests) {
+      const Footprint each = footprint_of(request.call, filter);
+      for (const auto& [site, row] : request.rows) {
+        bytes += each.step_maps + (request.qk_heads.empty() ? 0 : each.kept);
+        if (!maps.has_mean(site, row, request.call.queries, request.call.keys)) bytes += each.mean_maps;
+      }
+    }
+    store.check_room(bytes);
+  }
+
+  Filter filter;
+  BulkStore store;
+  MapKeeper maps;
+  StepTracker tracker;
+  std::shared_ptr<Run> run = std::make_shared<Run>();
+  std::set<std::pair<Stream, int>> seen_in_forward;
+  std::set<int> steps_seen;
+  std::set<std::string_view> passes_seen;
+  std::set<std::string_view> streams_seen;
+  int64_t used_before_stage = 0;
+  int non_finite_sites = 0;
+};
+
+Recorder::Recorder(const CaptureOptions& options, const std::vector<Stream>& streams,
+                   std::string_view info)
+    : state_(std::make_unique<State>(options, streams)) {
+  state_->run->info = describe_capture(info, options);
+  state_->run->sample = options.sample;
+  state_->run->complete = false;
+}
+
+Recorder::~Recorder() = default;
+
+const std::shared_ptr<Run>& Recorder::run() const {
+  return state_->run;
+}
+
+bool Recorder::begin_forward(const Forward& forward) {
+  const bool new_stage = state_->tracker.advance(forward);
+  if (new_stage) {
+    state_->run->stages.push_back(forward.layouts);
+    state_->used_before_stage = state_->store.used();
+  }
+  state_->seen_in_forward.clear();
+  state_->steps_seen.insert(state_->tracker.step());
+  for (const Pass pass : forward.passes) {
+    state_->passes_seen.insert(name_of(pass));
+  }
+  return new_stage;
+}
+
+std::string Recorder::expect(const StageOutline& outline) {
+  if (run()->stages.empty()) fail("a stage cannot be outlined before its first forward has begun");
+  state_->filter.check(outline);
+  check_grid(outline);
+
+  const BulkStore& store = state_->store;
+  const StageSize size = size_of_stage(outline, state_->tracker.forward().passes, state_->filter);
+  store.check_room(state_->used_before_stage + size.bulk - store.used());
+
+  std::string text = fmt::format("stage {} will take about {}", run()->stages.size() - 1,
+                                 format_size(size.total));
+  text += outline.steps ? fmt::format(" over {} steps", *outline.steps)
+                        : fmt::format(" for its first step and {} for each further one",
+                                      format_size(size.per_step));
+  const int64_t spilled = state_->used_before_stage + size.bulk - store.memory_budget();
+  if (spilled > 0) {
+    text += fmt::format("; {} will spill to {}", format_size(spilled), in_quotes(store.folder()));
+  }
+  return text;
+}
+
+void Recorder::check_grid(const StageOutline& outline) {
+  const std::optional<TokenLayout>& layout = run()->stages.back().video;
+  bool any_fits = false;
+  std::vector<int> blocks;
+  std::set<int64_t> token_counts;
+  for (const CallShape& call : outline.calls) {
+    if (!layout || call.stream == Stream::kAudioSelf || !is_self_attention(call.stream)) continue;
+    if (fits(*layout, call)) {
+      any_fits = true;
+    } else {
+      blocks.push_back(call.block);
+      token_counts.insert(call.keys);
+    }
+  }
+  if (blocks.empty()) return;
+  const std::string misfit =
+      fmt::format("the grid {} has {} tokens, but the self-attention of block {} has {}",
+                  layout->describe(), layout->tokens(), format_indices(blocks), fmt::join(token_counts, " or "));
+  if (!any_fits) fail("{}; correct the grid or the extra tokens", misfit);
+  warn(misfit + ", so it has no positional metrics");
+}
+
+std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pass> skipped) {
+  if (run()->stages.empty()) fail("an attention cannot be recorded before a forward has begun");
+  State& state = *state_;
+  state.seen_in_forward.emplace(call.stream, call.block);
+  state.streams_seen.insert(name_of(call.stream));
+  const HeadChoice heads = state.filter.choose_heads(call);
+  if (heads.profiled.empty() || !state.wants_forward()) return {};
+
+  const std::vector<Pass>& parts = state.tracker.forward().passes;
+  if (call.batch % std::ssize(parts) != 0) {
+    fail("a batch of {} rows does not split into {} equal passes; check the passes that label it",
+         call.batch, parts.size());
+  }
+  std::vector<Request> requests;
+  std::map<Pass, int> rows_of_pass;
+  int64_t last_taken = -2;
+  for (int64_t row = 0; row < call.batch; ++row) {
+    const Pass pass = parts[row * std::ssize(parts) / call.batch];
+    if (pass == skipped || !contains(state.filter.passes, pass)) continue;
+    if (row != last_taken + 1) {
+      requests.push_back(state.blank_request(call, heads));
+      requests.back().first_row = row;
+    }
+    requests.back().rows.emplace_back(state.free_site(pass, call), rows_of_pass[pass]++);
+    last_taken = row;
+  }
+  state.check_room(requests);
+  return requests;
+}
+
+void Recorder::add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept) {
+  if (profile.metrics.shape()[0] != std::ssize(request.rows) || kept.size() != request.qk_heads.size()) {
+    fail("the profile or the kept heads do not match their request");
+  }
+  for (int batch = 0; batch < std::ssize(request.rows); ++batch) {
+    Record record;
+    std::tie(record.site, record.row) = request.rows[batch];
+    record.sigma = state_->tracker.forward().sigma;
+    record.queries = request.call.queries;
+    record.keys = request.call.keys;
+    record.heads = profile.heads;
+    record.qk_heads = request.qk_heads;
+    record.v_heads = request.v_heads;
+    record.arrays[arrays::kMetrics] = std::make_shared<StoredTensor>(copy_of(profile.metrics[batch]));
+    if (profile.errors) {
+      record.arrays[arrays::kErrors] = std::make_shared<StoredTensor>(copy_of((*profile.errors)[batch]));
+    }
+    if (!kept.empty()) store_kept(kept, batch, state_->store, record);
+    warn_of_non_finite(record, profile, batch);
+    state_->maps.insert(std::move(record), profile, batch, *run());
+  }
+}
+
+void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, int batch) {
+  std::vector<int> heads;
+  for (const auto& [row, head] : profile.non_finite) {
+    if (row == batch) heads.push_back(head);
+  }
+  if (heads.empty()) return;
+  if (++state_->non_finite_sites > kMaxNonFiniteWarnings) {
+    warn("more sites have NaN or infinite input; their metrics are NaN too");
+    return;
+  }
+  warn(fmt::format("head {} has NaN or infinite input at {}, row {}; its metrics are NaN",
+                   format_indices(heads), record.site.describe(), record.row));
+}
+
+void Recorder::record(Stream stream, int block, std::span<const AttentionInput> slices,
+                      std::optional<Pass> skipped, const Execution& execution) {
+  for (const Request& request : requests(shape_of(stream, block, slices), skipped)) {
+    if (!request.v_heads.empty() && !slices.front().v) fail("keep_qkv= needs v, which this call lacks");
+    const int64_t rows = std::ssize(request.rows);
+    std::vector<KeptHead> kept;
+    for (const int head : request.qk_heads) {
+      kept.push_back(select(slices, request.first_row, rows, head));
+    }
+    add(request, profile(select(slices, request.first_row, rows), request.options, execution), kept);
+  }
+}
+
+void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) {
+  if (!state_->wants_forward()) return;
+  std::map<Stream, std::vector<int>> missed;
+  for (const auto& [stream, block] : expected) {
+    if (state_->filter.wants(stream, block) && !state_->seen_in_forward.contains({stream, block})) {
+      missed[stream].push_back(block);
+    }
+  }
+  for (const auto& [stream, blocks] : missed) {
+    warn(fmt::format("missed {} in block {}: no scaled_dot_product_attention call was seen there; "
+                     "another backend, a cache or a replaced forward bypasses it",
+                     name_of(stream), format_indices(blocks)));
+  }
+}
+
+void Recorder::warn(const std::string& warning) {
+  if (!contains(run()->warnings, warning)) run()->warnings.push_back(warning);
+}
+
+void Recorder::finish() {
+  const State& state = *state_;
+  if (run()->stages.empty()) {
+    fail("no attention call was seen, because the model never ran under the capture; call it inside "
+         "the with block, and if it was compiled, capture the compiled model itself");
+  }
+  if (state.streams_seen.empty()) {
+    fail("no attention call was seen, though the model ran; it must call PyTorch's "
+         "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
+         "transformers: attn_implementation='sdpa')");
+  }
+  if (run()->records.empty()) {
+    fail("nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
+         "or streams=",
+         format_indices({state.steps_seen.begin(), state.steps_seen.end()}),
+         fmt::join(state.passes_seen, ", "), fmt::join(state.streams_seen, ", "));
+  }
+  run()->complete = true;
+}
+
+CallShape shape_of(Stream stream, int block, std::span<const AttentionInput> slices) {
+  const int64_t queries = count_queries(slices);
+  const AttentionInput& first = slices.front();
+  return {stream,       block,           first.batch(),     first.heads(), queries,
+          first.keys(), first.head_size(), first.value_size(), first.q.dtype};
+}
+
+}  // namespace headscope

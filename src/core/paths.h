@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "core/text.h"
+
+namespace headscope {
+
+/// A path as UTF-8, on Windows too.
+[[nodiscard]] inline std::string utf8(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
+[[nodiscard]] inline std::filesystem::path path_from_utf8(std::string_view text) {
+  return std::u8string(text.begin(), text.end());
+}
+
+/// A path for a one-line message.
+[[nodiscard]] inline std::string in_quotes(const std::filesystem::path& path) {
+  return "'" + excerpt(utf8(path), 400) + "'";
+}
+
+}  // namespace headscope

@@ -1,0 +1,135 @@
+#include "store/file.h"
+
+#include <cerrno>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "core/fail.h"
+#include "core/paths.h"
+#include "store/platform.h"
+
+namespace headscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail_to(std::string_view action, const fs::path& path, std::error_code error) {
+  fail<FileError>("cannot {} {}: {}", action, in_quotes(path), error.message());
+}
+
+[[noreturn]] void fail_to(std::string_view action, const fs::path& path) {
+  const std::error_code error(errno, std::generic_category());
+  fail_to(action, path, error);
+}
+
+fs::path unique_name(std::string_view suffix) {
+  std::random_device random;
+  return fmt::format(".headscope-{:08x}{:08x}{}", random(), random(), suffix);
+}
+
+bool write_all(std::FILE* file, std::span<const std::byte> bytes) {
+  return bytes.empty() || std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
+}
+
+}  // namespace
+
+MappedFile map_file(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (status.type() == fs::file_type::not_found) {
+    fail<FileError>("there is no file {}; check the path", in_quotes(path));
+  }
+  if (error) fail_to("read", path, error);
+  if (!fs::is_regular_file(status)) {
+    fail<FileError>("{} is {}; name a file", in_quotes(path),
+                    fs::is_directory(status) ? "a folder" : "a pipe or device");
+  }
+  MappedFile mapped = platform::map(path, error);
+  if (error) fail_to("read", path, error);
+  return mapped;
+}
+
+void check_output_path(const fs::path& path) {
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (!path.has_filename() || (fs::exists(status) && !fs::is_regular_file(status))) {
+    fail("the output {} is not a file; give a file name", in_quotes(path));
+  }
+  if (path.has_parent_path() && !fs::is_directory(path.parent_path(), ignored)) {
+    fail("the folder {} does not exist; create it first", in_quotes(path.parent_path()));
+  }
+}
+
+AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
+  check_output_path(path_);
+  std::error_code error;
+  if (fs::is_symlink(path_, error)) {
+    fs::path target = fs::canonical(path_, error);
+    if (!error) path_ = std::move(target);
+  }
+  temporary_ = path_.parent_path() / unique_name(".tmp");
+  file_.reset(platform::create(temporary_, /*transient=*/false));
+  if (!file_) fail_to("write", path_);
+}
+
+AtomicFile::~AtomicFile() {
+  file_.reset();
+  std::error_code ignored;
+  fs::remove(temporary_, ignored);
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  if (!write_all(file_.get(), bytes)) fail_to("write", path_);
+}
+
+void AtomicFile::commit() {
+  if (std::fflush(file_.get()) != 0 || !platform::sync(file_.get())) fail_to("write", path_);
+  if (std::fclose(file_.release()) != 0) fail_to("write", path_);
+  std::error_code error;
+  const fs::file_status old = fs::status(path_, error);
+  if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
+  fs::rename(temporary_, path_, error);
+  if (error) fail_to("replace", path_, error);
+}
+
+SpillFile::SpillFile(fs::path folder) : folder_(std::move(folder)) {
+  std::error_code error;
+  fs::create_directories(folder_, error);
+  if (error) fail_to("create the spill folder", folder_, error);
+  file_.reset(platform::create(folder_ / unique_name(".spill"), /*transient=*/true));
+  if (!file_) fail_to("spill to", folder_);
+  // Unbuffered, so that a full disk shows at the write that it spoils.
+  static_cast<void>(std::setvbuf(file_.get(), nullptr, _IONBF, 0));
+}
+
+int64_t SpillFile::append(std::span<const std::byte> bytes) {
+  std::unique_lock lock(mutex_);
+  const int64_t offset = std::exchange(size_, size_ + std::ssize(bytes));
+  lock.unlock();
+  write(offset, bytes);
+  return offset;
+}
+
+void SpillFile::write(int64_t offset, std::span<const std::byte> bytes) {
+  const std::lock_guard lock(mutex_);
+  if (!platform::seek(file_.get(), offset) || !write_all(file_.get(), bytes)) {
+    fail_to("spill to", folder_);
+  }
+}
+
+void SpillFile::read(int64_t offset, std::span<std::byte> bytes) {
+  const std::lock_guard lock(mutex_);
+  if (!platform::seek(file_.get(), offset) ||
+      std::fread(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) {
+    fail_to("read back what was spilled to", folder_);
+  }
+}
+
+fs::path cache_folder() {
+  const fs::path base = platform::user_cache();
+  return (base.empty() ? fs::temp_directory_path() : base) / "headscope";
+}
+
+}  // namespace headscope

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string_view>
+
+namespace headscope {
+
+/// A whole file, mapped for reading for as long as any copy of `data` lives.
+struct MappedFile {
+  std::shared_ptr<std::byte> data;
+  int64_t size = 0;
+};
+
+[[nodiscard]] MappedFile map_file(const std::filesystem::path& path);
+
+/// Throws UsageError if `path` is a folder, or lies in one that does not exist.
+void check_output_path(const std::filesystem::path& path);
+
+struct FileCloser {
+  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+};
+
+using FileHandle = std::unique_ptr<std::FILE, FileCloser>;
+
+/// A file that takes its name only once it is whole and on disk.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  FileHandle file_;
+};
+
+/// Scratch space on disk, which goes away when it is closed or the process dies.
+class SpillFile {
+ public:
+  explicit SpillFile(std::filesystem::path folder);
+
+  /// Returns the offset of the bytes.
+  int64_t append(std::span<const std::byte> bytes);
+  void write(int64_t offset, std::span<const std::byte> bytes);
+  void read(int64_t offset, std::span<std::byte> bytes);
+
+ private:
+  std::filesystem::path folder_;
+  std::mutex mutex_;
+  FileHandle file_;
+  int64_t size_ = 0;
+};
+
+/// Headscope's folder in the user's cache.
+[[nodiscard]] std::filesystem::path cache_folder();
+
+}  // namespace headscope

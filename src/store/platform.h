@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <system_error>
+
+#include "store/file.h"
+
+/// The few file operations that differ between POSIX and Windows.
+namespace headscope::platform {
+
+[[nodiscard]] MappedFile map(const std::filesystem::path& path, std::error_code& error);
+
+/// Opens a new file for reading and writing. Null, with errno set, on failure.
+[[nodiscard]] std::FILE* create(const std::filesystem::path& path, bool transient);
+
+[[nodiscard]] bool sync(std::FILE* file);
+[[nodiscard]] bool seek(std::FILE* file, int64_t offset);
+
+/// Empty if the environment does not say.
+[[nodiscard]] std::filesystem::path user_cache();
+
+}  // namespace headscope::platform

@@ -1,0 +1,51 @@
+#include "store/platform.h"
+
+#if defined(_WIN32)
+
+#include <io.h>
+#include <windows.h>
+
+#include <cstdlib>
+
+namespace headscope::platform {
+
+MappedFile map(const std::filesystem::path& path, std::error_code& error) {
+  const auto failed = [&error] {
+    error.assign(static_cast<int>(GetLastError()), std::system_category());
+    return MappedFile{};
+  };
+  using Handle = std::unique_ptr<void, decltype(&CloseHandle)>;
+  HANDLE opened = CreateFileW(path.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE,
+                              nullptr, OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, nullptr);
+  if (opened == INVALID_HANDLE_VALUE) return failed();
+  const Handle file(opened, CloseHandle);
+  LARGE_INTEGER size;
+  if (!GetFileSizeEx(opened, &size)) return failed();
+  if (size.QuadPart == 0) return {};
+  const Handle mapping(CreateFileMappingW(opened, nullptr, PAGE_READONLY, 0, 0, nullptr), CloseHandle);
+  if (!mapping) return failed();
+  void* data = MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, 0);
+  if (data == nullptr) return failed();
+  return {{static_cast<std::byte*>(data), UnmapViewOfFile}, size.QuadPart};
+}
+
+std::FILE* create(const std::filesystem::path& path, bool transient) {
+  return _wfopen(path.c_str(), transient ? L"w+bD" : L"w+b");
+}
+
+bool sync(std::FILE* file) {
+  return _commit(_fileno(file)) == 0;
+}
+
+bool seek(std::FILE* file, int64_t offset) {
+  return _fseeki64(file, offset, SEEK_SET) == 0;
+}
+
+std::filesystem::path user_cache() {
+  const wchar_t* folder = _wgetenv(L"LOCALAPPDATA");
+  return folder != nullptr ? folder : L"";
+}
+
+}  // namespace headscope::platform
+
+#endif

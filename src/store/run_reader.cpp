@@ -1,0 +1,164 @@
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/paths.h"
+#include "headscope/run.h"
+#include "store/arrays.h"
+#include "store/run_format.h"
+#include "store/safetensors.h"
+
+namespace headscope {
+namespace {
+
+namespace format = run_format;
+
+using HeadLists = std::vector<std::vector<int>>;
+
+/// A fault in the file's content. `load_run` adds the file's name.
+void require(bool condition, std::string_view fault) {
+  if (!condition) throw UsageError(std::string(fault));
+}
+
+void check_version(const SafetensorsFile& file, const std::filesystem::path& path) {
+  const auto entry = file.metadata().find(format::kVersionKey);
+  if (entry == file.metadata().end()) {
+    const bool is_dump = file.contains("q") && file.contains("k");
+    fail<FileError>("{} is not a Headscope run; {}", in_quotes(path),
+                    is_dump ? "it holds q and k, so make one from it with `headscope profile`"
+                            : "make one with hs.capture or `headscope profile`");
+  }
+  const std::optional<int> version = parse_index(entry->second);
+  require(version && *version >= 1, "its format version is not a number");
+  if (*version > kRunFormatVersion) {
+    fail<FileError>("{} has format version {}, newer than the {} that this release reads; upgrade "
+                    "Headscope",
+                    in_quotes(path), *version, kRunFormatVersion);
+  }
+}
+
+Tensor aligned_tensor(const SafetensorsFile& file, const std::string& name) {
+  Tensor mapped = file.tensor(name);
+  if (reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0) return mapped;
+  Tensor copy(mapped.dtype(), mapped.shape());
+  std::copy_n(mapped.data(), mapped.byte_size(), copy.data());
+  return copy;
+}
+
+/// Later releases may append columns.
+Tensor read_table(const SafetensorsFile& file, const std::string& name, DType dtype, int64_t columns) {
+  Tensor table = aligned_tensor(file, name);
+  require(table.dtype() == dtype && table.shape().size() == 2 && table.shape()[1] >= columns,
+          "table '" + excerpt(name) + "' has the wrong shape");
+  return table;
+}
+
+Record read_record(std::span<const int32_t> row, std::span<const double> values,
+                   const HeadLists& head_lists, int64_t stages) {
+  const int64_t last_list = std::max({row[format::kHeads], row[format::kQkHeads], row[format::kVHeads]});
+  require(*std::min_element(row.begin(), row.begin() + format::kColumnCount) >= 0 &&
+              row[format::kStage] < stages && row[format::kPass] < std::ssize(kPassNames) &&
+              row[format::kStream] < std::ssize(kStreamNames) && last_list < std::ssize(head_lists),
+          "a record holds a number out of range");
+  Record record;
+  record.site = {.stage = row[format::kStage],
+                 .step = row[format::kStep],
+                 .evaluation = row[format::kEvaluation],
+                 .pass = static_cast<Pass>(row[format::kPass]),
+                 .stream = static_cast<Stream>(row[format::kStream]),
+                 .block = row[format::kBlock]};
+  record.row = row[format::kRow];
+  record.sigma = values[format::kSigma];
+  record.queries = row[format::kQueries];
+  record.keys = row[format::kKeys];
+  record.scale = values[format::kScale];
+  record.causal = row[format::kCausal] != 0;
+  record.mean_steps = row[format::kMeanSteps];
+  record.heads = head_lists[row[format::kHeads]];
+  record.qk_heads = head_lists[row[format::kQkHeads]];
+  record.v_heads = head_lists[row[format::kVHeads]];
+  return record;
+}
+
+std::vector<Record> read_records(const SafetensorsFile& file, const Json& index, int64_t stages) {
+  const auto head_lists = index.at("head_lists").get<HeadLists>();
+  for (const std::vector<int>& heads : head_lists) {
+    const bool ascends = std::adjacent_find(heads.begin(), heads.end(), std::greater_equal()) == heads.end();
+    require(ascends && (heads.empty() || heads.front() >= 0), "a list of heads is out of order");
+  }
+  const Tensor table = read_table(file, format::kRecordsTensor, DType::kInt32, format::kColumnCount);
+  const Tensor values =
+      read_table(file, format::kRecordValuesTensor, DType::kFloat64, format::kValueColumnCount);
+  require(values.shape()[0] == table.shape()[0], "its two record tables differ in length");
+  std::vector<Record> records;
+  for (int64_t i = 0; i < table.shape()[0]; ++i) {
+    records.push_back(read_record(table.values<const int32_t>({i}), values.values<const double>({i}),
+                                  head_lists, stages));
+  }
+  return records;
+}
+
+void attach_arrays(const SafetensorsFile& file, const std::string& tensor_name,
+                   const std::string& array_name, std::vector<Record>& records) {
+  const Tensor stack = aligned_tensor(file, tensor_name);
+  const Tensor owners = read_table(file, tensor_name + format::kOwnersSuffix, DType::kInt32, 2);
+  require(!stack.shape().empty() && stack.shape()[0] <= owners.shape()[0],
+          "an array belongs to no record");
+  std::vector<std::shared_ptr<StoredTensor>> slots;
+  for (int64_t slot = 0; slot < stack.shape()[0]; ++slot) {
+    slots.push_back(std::make_shared<StoredTensor>(stack[slot]));
+  }
+  for (int64_t i = 0; i < owners.shape()[0]; ++i) {
+    const int32_t record = owners.values<const int32_t>({i})[0];
+    const int32_t slot = owners.values<const int32_t>({i})[1];
+    require(record >= 0 && record < std::ssize(records) && slot >= 0 && slot < std::ssize(slots),
+            "an array belongs to no record");
+    records[record].arrays[array_name] = slots[slot];
+  }
+}
+
+Run read_run(const SafetensorsFile& file) {
+  require(file.metadata().contains(format::kIndexKey), "its index is missing");
+  const Json index = parse_json(file.metadata().at(format::kIndexKey));
+  Run run;
+  require(index.at("info").is_object(), "its description is not an object");
+  run.info = dump_json(index.at("info"));
+  index.at("complete").get_to(run.complete);
+  if (!index.at("sample").is_null()) run.sample = index.at("sample").get<int64_t>();
+  index.at("warnings").get_to(run.warnings);
+  for (const Json& stage : index.at("stages")) {
+    run.stages.push_back(
+        {format::layout_from_json(stage.at("video")), format::layout_from_json(stage.at("audio"))});
+  }
+
+  std::vector<Record> records = read_records(file, index, std::ssize(run.stages));
+  for (const auto& [tensor_name, array_name] : index.at("arrays").items()) {
+    attach_arrays(file, tensor_name, array_name.get<std::string>(), records);
+  }
+  for (Record& record : records) {
+    const std::string fault = arrays::find_fault(record);
+    if (!fault.empty()) fail("at {}, {}", record.site.describe(), fault);
+    const std::pair key(record.site, record.row);
+    require(run.records.emplace(key, std::move(record)).second, "it holds a record twice");
+  }
+  return run;
+}
+
+}  // namespace
+
+Run load_run(const std::filesystem::path& path) {
+  const SafetensorsFile file(path);
+  const auto damaged = [&](const std::exception& error) {
+    return FileError(fmt::format("{} is damaged: {}; copy or capture it again", in_quotes(path),
+                                 excerpt(error.what(), 160)));
+  };
+  try {
+    check_version(file, path);
+    return read_run(file);
+  } catch (const UsageError& error) {
+    throw damaged(error);
+  } catch (const Json::exception& error) {
+    throw damaged(error);
+  }
+}
+
+}  // namespace headscope

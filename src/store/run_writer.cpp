@@ -1,0 +1,106 @@
+#include <fmt/format.h>
+
+#include <tuple>
+#include <unordered_map>
+
+#include "headscope/run.h"
+#include "store/run_format.h"
+#include "store/safetensors.h"
+
+namespace headscope {
+namespace {
+
+namespace format = run_format;
+
+/// Arrays of one name, dtype and shape, which become one tensor of the file.
+struct Stack {
+  std::vector<std::shared_ptr<const StoredTensor>> arrays;
+  std::unordered_map<const StoredTensor*, int32_t> slots;
+  std::vector<int32_t> owners;  ///< Pairs of record and slot.
+
+  void add(int32_t record, const std::shared_ptr<StoredTensor>& array) {
+    const auto [slot, is_new] = slots.emplace(array.get(), static_cast<int32_t>(arrays.size()));
+    if (is_new) arrays.push_back(array);
+    owners.insert(owners.end(), {record, slot->second});
+  }
+};
+
+/// Numbers the distinct lists of heads, of which a run has few.
+class HeadLists {
+ public:
+  int32_t number(const std::vector<int>& heads) {
+    const auto [entry, is_new] = numbers_.emplace(heads, static_cast<int32_t>(lists_.size()));
+    if (is_new) lists_.push_back(heads);
+    return entry->second;
+  }
+
+  [[nodiscard]] const std::vector<std::vector<int>>& lists() const { return lists_; }
+
+ private:
+  std::map<std::vector<int>, int32_t> numbers_;
+  std::vector<std::vector<int>> lists_;
+};
+
+void write_columns(const Record& record, HeadLists& head_lists, std::span<int32_t> row) {
+  row[format::kStage] = record.site.stage;
+  row[format::kStep] = record.site.step;
+  row[format::kEvaluation] = record.site.evaluation;
+  row[format::kPass] = static_cast<int32_t>(record.site.pass);
+  row[format::kStream] = static_cast<int32_t>(record.site.stream);
+  row[format::kBlock] = record.site.block;
+  row[format::kRow] = record.row;
+  row[format::kQueries] = static_cast<int32_t>(record.queries);
+  row[format::kKeys] = static_cast<int32_t>(record.keys);
+  row[format::kCausal] = static_cast<int32_t>(record.causal);
+  row[format::kMeanSteps] = record.mean_steps;
+  row[format::kHeads] = head_lists.number(record.heads);
+  row[format::kQkHeads] = head_lists.number(record.qk_heads);
+  row[format::kVHeads] = head_lists.number(record.v_heads);
+}
+
+}  // namespace
+
+void save_run(const Run& run, const std::filesystem::path& path, const Progress& progress) {
+  const Tensor table(DType::kInt32, {std::ssize(run.records), format::kColumnCount});
+  const Tensor values(DType::kFloat64, {std::ssize(run.records), format::kValueColumnCount});
+  HeadLists head_lists;
+  std::map<std::tuple<std::string, DType, Shape>, Stack> stacks;
+  int32_t number = 0;
+  for (const auto& [key, record] : run.records) {
+    write_columns(record, head_lists, table.values<int32_t>({number}));
+    values.values<double>({number})[format::kSigma] = record.sigma;
+    values.values<double>({number})[format::kScale] = record.scale;
+    for (const auto& [name, array] : record.arrays) {
+      stacks[{name, array->dtype(), array->shape()}].add(number, array);
+    }
+    ++number;
+  }
+
+  std::vector<TensorParts> tensors = {TensorParts::whole(format::kRecordsTensor, table),
+                                      TensorParts::whole(format::kRecordValuesTensor, values)};
+  Json listed = Json::object();
+  std::map<std::string, int> stacks_of_name;
+  for (const auto& [key, stack] : stacks) {
+    auto [name, dtype, shape] = key;
+    const std::string tensor_name = fmt::format("{}.{}", name, stacks_of_name[name]++);
+    listed[tensor_name] = name;
+    shape.insert(shape.begin(), std::ssize(stack.arrays));
+    tensors.push_back({tensor_name, dtype, shape, stack.arrays});
+    const Tensor owners(DType::kInt32, {std::ssize(stack.owners) / 2, 2});
+    std::copy(stack.owners.begin(), stack.owners.end(), owners.values<int32_t>().begin());
+    tensors.push_back(TensorParts::whole(tensor_name + format::kOwnersSuffix, owners));
+  }
+
+  const Json index = {{"info", parse_json(run.info)},
+                      {"complete", run.complete},
+                      {"sample", run.sample ? Json(*run.sample) : Json()},
+                      {"warnings", run.warnings},
+                      {"stages", format::stages_to_json(run.stages)},
+                      {"head_lists", head_lists.lists()},
+                      {"arrays", listed}};
+  const Metadata metadata = {{format::kVersionKey, std::to_string(kRunFormatVersion)},
+                             {format::kIndexKey, dump_json(index)}};
+  write_safetensors(path, std::move(tensors), metadata, progress);
+}
+
+}  // namespace headscope

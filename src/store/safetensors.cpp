@@ -1,0 +1,141 @@
+#include "store/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "core/fail.h"
+#include "core/numbers.h"
+#include "core/paths.h"
+#include "store/json.h"
+
+namespace headscope {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+/// In the order of DType.
+constexpr std::array<std::string_view, 6> kDTypeCodes = {"BOOL", "I32", "F16", "BF16", "F32", "F64"};
+
+/// Whether a shape holds exactly `bytes`, worked out so that nothing can overflow.
+bool fills(const Shape& shape, DType dtype, int64_t bytes) {
+  double size = static_cast<double>(size_of(dtype));
+  for (const int64_t extent : shape) {
+    size *= static_cast<double>(std::max<int64_t>(extent, 1));
+    if (extent < 0 || size > 0x1p53) return false;
+  }
+  return element_count(shape) * size_of(dtype) == bytes;
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(std::filesystem::path path)
+    : path_(std::move(path)), file_(map_file(path_)) {
+  const std::string_view bytes(reinterpret_cast<const char*>(file_.data.get()), file_.size);
+  if (file_.size <= kLengthBytes || bytes[kLengthBytes] != '{') {
+    const char* advice = bytes.starts_with("PK") ? "it looks like a torch.save or .npz archive"
+                         : bytes.empty()         ? "it is empty"
+                                                 : "check the path";
+    fail<FileError>("{} is not a safetensors file; {}", in_quotes(path_), advice);
+  }
+  uint64_t length = 0;
+  std::memcpy(&length, bytes.data(), kLengthBytes);
+  if (length > std::min<uint64_t>(kMaxHeaderBytes, file_.size - kLengthBytes)) {
+    fail<FileError>("{} is cut short or damaged: its header needs {} bytes; copy or write it again",
+                    in_quotes(path_), length);
+  }
+  data_offset_ = kLengthBytes + static_cast<int64_t>(length);
+  try {
+    read_header(bytes.substr(kLengthBytes, length));
+  } catch (const Json::exception& error) {
+    fail<FileError>("{} has a damaged header ({}); copy or write it again", in_quotes(path_),
+                    excerpt(error.what(), 120));
+  }
+}
+
+void SafetensorsFile::read_header(std::string_view text) {
+  const Json header = parse_json(text);
+  for (const auto& [name, value] : header.items()) {
+    if (name == "__metadata__") {
+      if (!value.is_null()) value.get_to(metadata_);
+      continue;
+    }
+    const auto [begin, end] = value.at("data_offsets").get<std::array<int64_t, 2>>();
+    if (begin < 0 || end < begin || end > file_.size - data_offset_) {
+      fail<FileError>("{} is cut short or damaged: tensor '{}' lies outside it; copy or write it again",
+                      in_quotes(path_), excerpt(name));
+    }
+    entries_[name] = {value.at("dtype").get<std::string>(), value.at("shape").get<Shape>(), begin, end};
+  }
+}
+
+std::vector<std::string> SafetensorsFile::names() const {
+  std::vector<std::string> names;
+  names.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) {
+    names.push_back(name);
+  }
+  return names;
+}
+
+Tensor SafetensorsFile::tensor(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) {
+    fail<FileError>("{} is damaged: tensor '{}' is missing", in_quotes(path_), excerpt(name));
+  }
+  const Entry& entry = found->second;
+  const std::optional<int64_t> code = index_of(kDTypeCodes, entry.dtype);
+  if (!code) {
+    fail("tensor '{}' in {} has dtype {}; save it as F32, F16 or BF16 (a mask also as BOOL)",
+         excerpt(name), in_quotes(path_), excerpt(entry.dtype));
+  }
+  const auto dtype = static_cast<DType>(*code);
+  if (!fills(entry.shape, dtype, entry.end - entry.begin)) {
+    fail<FileError>("{} is damaged: the shape of tensor '{}' does not match its size",
+                    in_quotes(path_), excerpt(name));
+  }
+  return {dtype, entry.shape, {file_.data, file_.data.get() + data_offset_ + entry.begin}};
+}
+
+TensorParts TensorParts::whole(std::string name, const Tensor& tensor) {
+  return {std::move(name), tensor.dtype(), tensor.shape(), {std::make_shared<StoredTensor>(tensor)}};
+}
+
+void write_safetensors(const std::filesystem::path& path, std::vector<TensorParts> tensors,
+                       const Metadata& metadata, const Progress& progress) {
+  // The format allows no gaps, so alignment comes from putting the widest dtypes first.
+  std::stable_sort(tensors.begin(), tensors.end(), [](const TensorParts& a, const TensorParts& b) {
+    return size_of(a.dtype) > size_of(b.dtype);
+  });
+  Json header = {{"__metadata__", metadata}};
+  int64_t total = 0;
+  for (const TensorParts& tensor : tensors) {
+    const int64_t begin = total;
+    total += element_count(tensor.shape) * size_of(tensor.dtype);
+    header[tensor.name] = {{"dtype", kDTypeCodes.at(static_cast<size_t>(tensor.dtype))},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {begin, total}}};
+  }
+  std::string text = dump_json(header);
+  text.resize(round_up(std::ssize(text), kLengthBytes), ' ');
+  const uint64_t length = text.size();
+
+  AtomicFile file(path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(text);
+  int64_t written = 0;
+  for (const TensorParts& tensor : tensors) {
+    for (const auto& part : tensor.parts) {
+      if (progress) progress(static_cast<double>(written) / static_cast<double>(total + 1));
+      file.write(part->load().bytes());
+      written += part->byte_size();
+    }
+  }
+  file.commit();
+}
+
+}  // namespace headscope
