@@ -1,7 +1,7 @@
 # Every target sets up whatever it lacks.
 PYTHON ?= python3
 VENV := .venv/bin
-CXX_FILES = $(shell find include src tests benchmarks -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test lint format bench clean
 
@@ -30,7 +30,7 @@ lint: build
 	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
-	$(VENV)/mypy
+	cp build/_core.pyi python/headscope/ && $(VENV)/mypy
 	scripts/clang-tidy.sh
 
 format: .venv/ready

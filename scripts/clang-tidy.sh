@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 list_sources() {
-  if [ $# -gt 0 ]; then printf '%s\n' "$@"; else find src tests benchmarks -name '*.cpp'; fi
+  if [ $# -gt 0 ]; then printf '%s\n' "$@"; else find src tests benchmarks examples -name '*.cpp'; fi
 }
 
 list_sources "$@" |

@@ -11,7 +11,7 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
     packages=(python3 python3-dev python3-venv) programs=("${PYTHON:-python3}") ;;
   build)
     packages=(g++ cmake ninja-build git libhwy-dev nlohmann-json3-dev libcli11-dev libfmt-dev
-              libgtest-dev libgmock-dev libbenchmark-dev)
+              libgtest-dev libbenchmark-dev)
     programs=("${CXX:-c++}" cmake ninja git) ;;
   test) packages=(chromium) programs=() ;;
   lint) packages=(clang-format clang-tidy) programs=(clang-format clang-tidy) ;;
@@ -47,7 +47,7 @@ cat >&2 <<LIST
 Missing: ${absent[*]}. Install what Headscope needs with one of these, then run make again.
 
   conda     conda install -c conda-forge python cxx-compiler cmake ninja git libhwy nlohmann_json \\
-              cli11 fmt gtest gmock benchmark clang-format clang-tools
+              cli11 fmt gtest benchmark clang-format clang-tools
   Homebrew  brew install python cmake ninja highway nlohmann-json cli11 fmt googletest \\
               google-benchmark llvm
   vcpkg     vcpkg install highway nlohmann-json cli11 fmt gtest benchmark

@@ -21,8 +21,8 @@ struct MetricsQuery {
   std::string passes = "all";
   std::optional<int> stage = {};
   std::optional<int> evaluation = {};
-  std::optional<int> row = {};  ///< Otherwise the rows of a pass are averaged.
-  bool mean_steps = false;      ///< Average the steps too.
+  std::optional<int> row = {};      ///< Otherwise the rows of a pass are averaged.
+  bool mean_steps = false;          ///< Average the steps too.
   std::optional<Metric> sort = {};  ///< Highest first; ties go to the lower block, then head.
   bool ascending = false;
   std::optional<int> top = {};

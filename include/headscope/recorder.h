@@ -67,8 +67,8 @@ struct CallShape {
 /// What a stage is expected to do.
 struct StageOutline {
   int blocks = 0;
-  std::vector<CallShape> calls;        ///< Of one forward.
-  std::optional<int> steps = {};       ///< If a sampler says.
+  std::vector<CallShape> calls;         ///< Of one forward.
+  std::optional<int> steps = {};        ///< If a sampler says.
   std::vector<Pass> later_passes = {};  ///< Those of a step's other forwards, if known.
 };
 
@@ -90,7 +90,8 @@ using KeptHead = std::vector<AttentionInput>;
 class Recorder {
  public:
   /// `streams` are those that the model has. `info` is a JSON object that describes it.
-  Recorder(const CaptureOptions& options, const std::vector<Stream>& streams, std::string_view info);
+  Recorder(const CaptureOptions& options, const std::vector<Stream>& streams,
+           std::string_view info);
   ~Recorder();
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
@@ -108,7 +109,8 @@ class Recorder {
               std::optional<Pass> skipped = {}, const Execution& execution = {});
 
   /// The two halves of `record`, for a host that computes the profiles itself.
-  [[nodiscard]] std::vector<Request> requests(const CallShape& call, std::optional<Pass> skipped = {});
+  [[nodiscard]] std::vector<Request> requests(const CallShape& call,
+                                              std::optional<Pass> skipped = {});
   void add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept);
 
   /// Warns of the attentions that should have been recorded in this forward and were not seen.

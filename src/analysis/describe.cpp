@@ -37,8 +37,8 @@ class Group {
     for (const std::set<int>* numbers : {&blocks_, &heads_, &steps_}) {
       cells.emplace_back(format_indices({numbers->begin(), numbers->end()}));
     }
-    cells.insert(cells.end(), {evaluations_, rows_, fmt::format("{}", fmt::join(sizes_, " ")), maps_,
-                               int64_t{std::ssize(kept_)}, format_size(bytes_)});
+    cells.insert(cells.end(), {evaluations_, rows_, fmt::format("{}", fmt::join(sizes_, " ")),
+                               maps_, int64_t{std::ssize(kept_)}, format_size(bytes_)});
   }
 
  private:
@@ -118,8 +118,10 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   facts.emplace_back("note", text_at(info, "note"));
   facts.emplace_back("versions", list_entries(info, "versions", " "));
   facts.emplace_back("settings", list_entries(info, "settings", "="));
-  facts.emplace_back("profile", run.sample ? fmt::format("sampled, {} queries a head", *run.sample) : "exact");
-  if (!run.complete) facts.emplace_back("state", "interrupted; it holds what was recorded until then");
+  facts.emplace_back("profile",
+                     run.sample ? fmt::format("sampled, {} queries a head", *run.sample) : "exact");
+  if (!run.complete)
+    facts.emplace_back("state", "interrupted; it holds what was recorded until then");
   for (size_t stage = 0; stage < run.stages.size(); ++stage) {
     facts.emplace_back(fmt::format("stage {}", stage), describe_stage(run.stages[stage]));
   }

@@ -34,8 +34,9 @@ std::optional<Tensor> find_map(const Run& run, const std::string& name, const He
   HeadQuery any_step = query;
   any_step.step.reset();
   if (!map && query.step && stored_map(run, name, any_step)) {
-    fail("the run holds this map only as a mean over steps; leave out the step, or capture with "
-         "maps='steps'");
+    fail(
+        "the run holds this map only as a mean over steps; leave out the step, or capture with "
+        "maps='steps'");
   }
   return map;
 }

@@ -37,20 +37,22 @@ class MeanRow {
   int count_ = 0;
 };
 
-void append_rows(const Site& site, const std::vector<const Record*>& records, const IndexList& heads,
-                 std::vector<MetricRow>& rows) {
+void append_rows(const Site& site, const std::vector<const Record*>& records,
+                 const IndexList& heads, std::vector<MetricRow>& rows) {
   std::map<int, MeanRow> means;
   for (const Record* record : records) {
     const Tensor values = record->find(arrays::kMetrics)->load();
     const StoredTensor* stored_errors = record->find(arrays::kErrors);
-    const Tensor errors = stored_errors != nullptr ? stored_errors->load() : Tensor(DType::kFloat32, {0, 0});
+    const Tensor errors =
+        stored_errors != nullptr ? stored_errors->load() : Tensor(DType::kFloat32, {0, 0});
     for (int64_t i = 0; i < std::ssize(record->heads); ++i) {
       if (!heads.contains(record->heads[i])) continue;
       means[record->heads[i]].add(values.values<const float>({i}), errors.values<const float>({i}));
     }
   }
   for (const auto& [head, mean] : means) {
-    MetricRow row{.site = site, .head = head, .sigma = site.step < 0 ? kNaN : records.front()->sigma};
+    MetricRow row{
+        .site = site, .head = head, .sigma = site.step < 0 ? kNaN : records.front()->sigma};
     mean.write(row);
     rows.push_back(row);
   }

@@ -29,18 +29,21 @@ std::string describe_kept(const Run& run, Stream stream) {
 std::vector<const Record*> find_kept(const Run& run, const HeadQuery& query) {
   std::vector<const Record*> records = find_head(run, query);
   const Stream stream = records.front()->site.stream;
-  std::erase_if(records, [&](const Record* record) { return !contains(record->qk_heads, query.head); });
+  std::erase_if(records,
+                [&](const Record* record) { return !contains(record->qk_heads, query.head); });
   if (records.empty()) {
-    fail("q and k of {0}:{1} were not kept here; of {2} the run keeps {3}; capture with "
-         "keep_qk='{0}:{1}'",
-         query.block, query.head, name_of(stream), describe_kept(run, stream));
+    fail(
+        "q and k of {0}:{1} were not kept here; of {2} the run keeps {3}; capture with "
+        "keep_qk='{0}:{1}'",
+        query.block, query.head, name_of(stream), describe_kept(run, stream));
   }
   return records;
 }
 
 /// [tokens, dim] as a batch of one row and one head.
 TensorView as_call(const Tensor& tokens) {
-  return TensorView::contiguous(tokens.data(), tokens.dtype(), {1, tokens.shape()[0], 1, tokens.shape()[1]});
+  return TensorView::contiguous(tokens.data(), tokens.dtype(),
+                                {1, tokens.shape()[0], 1, tokens.shape()[1]});
 }
 
 Tensor recompute(const Record& record, int head, const MapPart& part, const Execution& execution) {
@@ -55,7 +58,8 @@ Tensor recompute(const Record& record, int head, const MapPart& part, const Exec
   const int64_t index = index_of(record.qk_heads, head).value();
   const Tensor q = record.find(arrays::kQ)->load(index);
   const Tensor k = record.find(arrays::kK)->load(index);
-  AttentionInput input{.q = as_call(q), .k = as_call(k), .scale = record.scale, .causal = record.causal};
+  AttentionInput input{
+      .q = as_call(q), .k = as_call(k), .scale = record.scale, .causal = record.causal};
   Tensor mask_rows;
   Tensor mask_index;
   if (const StoredTensor* stored_index = record.find(arrays::kMaskIndex)) {
@@ -87,7 +91,8 @@ KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {
   };
   const int64_t index = index_of(record.qk_heads, query.head).value();
   KeptTensors kept{load(arrays::kQ, index), load(arrays::kK, index), std::nullopt};
-  if (const auto v_index = index_of(record.v_heads, query.head)) kept.v = load(arrays::kV, *v_index);
+  if (const auto v_index = index_of(record.v_heads, query.head))
+    kept.v = load(arrays::kV, *v_index);
   return kept;
 }
 

@@ -13,7 +13,8 @@ using Records = std::vector<const Record*>;
 
 [[noreturn]] void fail_to_find(std::string_view noun, std::string_view asked, std::string_view held,
                                std::string_view option) {
-  const std::string advice = option.empty() ? "" : fmt::format(" (capture's {} records more)", option);
+  const std::string advice =
+      option.empty() ? "" : fmt::format(" (capture's {} records more)", option);
   fail("the run has no {} {} here; choose from {}{}", noun, asked, held, advice);
 }
 
@@ -40,7 +41,8 @@ void keep_named(Records& records, Named Site::*field, const std::vector<Named>& 
   for (const Record* record : records) {
     held.insert(name_of(record->site.*field));
   }
-  std::erase_if(records, [&](const Record* record) { return !contains(wanted, record->site.*field); });
+  std::erase_if(records,
+                [&](const Record* record) { return !contains(wanted, record->site.*field); });
   if (records.empty()) {
     fail_to_find(noun, name_of(wanted.front()), fmt::format("{}", fmt::join(held, ", ")), option);
   }
@@ -121,7 +123,8 @@ std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query)
   bool other_evaluations = false;
   for (const auto& [key, record] : run.records) {
     other_stages = other_stages || record.site.stage != stage;
-    other_evaluations = other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
+    other_evaluations =
+        other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
   }
   std::vector<std::string> taken;
   if (other_stages && !query.stage) taken.push_back(fmt::format("stage={}", stage));

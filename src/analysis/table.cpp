@@ -13,7 +13,8 @@ namespace {
 
 bool is_missing(const Cell& cell) {
   const auto* number = std::get_if<double>(&cell);
-  return std::holds_alternative<std::monostate>(cell) || (number != nullptr && !std::isfinite(*number));
+  return std::holds_alternative<std::monostate>(cell) ||
+         (number != nullptr && !std::isfinite(*number));
 }
 
 std::string text_cell(const Cell& cell) {
@@ -59,7 +60,8 @@ void write_text(const Table& table, std::ostream& out) {
     const std::vector<Cell> cells = table.row(row);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (is_missing(cells[i])) continue;
-      columns[i].width = std::max({columns[i].width, table.columns[i].size(), text_cell(cells[i]).size()});
+      columns[i].width =
+          std::max({columns[i].width, table.columns[i].size(), text_cell(cells[i]).size()});
       columns[i].is_text = std::holds_alternative<std::string>(cells[i]);
     }
   }

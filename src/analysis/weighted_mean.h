@@ -17,9 +17,10 @@ class WeightedMean {
       return;
     }
     if (map.shape() != mean_->shape()) {
-      fail("this head's maps have the shapes {} and {} at different steps, so they have no mean; "
-           "choose a step",
-           format_shape(mean_->shape()), format_shape(map.shape()));
+      fail(
+          "this head's maps have the shapes {} and {} at different steps, so they have no mean; "
+          "choose a step",
+          format_shape(mean_->shape()), format_shape(map.shape()));
     }
     const auto share = static_cast<float>(weight / total_);
     const std::span<const float> values = map.values<const float>();

@@ -10,11 +10,11 @@ namespace {
 using Code = nb::dlpack::dtype_code;
 
 constexpr std::array<std::pair<DType, Code>, 6> kCodes = {{{DType::kBool, Code::Bool},
-                                                          {DType::kInt32, Code::Int},
-                                                          {DType::kFloat16, Code::Float},
-                                                          {DType::kBFloat16, Code::Bfloat},
-                                                          {DType::kFloat32, Code::Float},
-                                                          {DType::kFloat64, Code::Float}}};
+                                                           {DType::kInt32, Code::Int},
+                                                           {DType::kFloat16, Code::Float},
+                                                           {DType::kBFloat16, Code::Bfloat},
+                                                           {DType::kFloat32, Code::Float},
+                                                           {DType::kFloat64, Code::Float}}};
 
 nb::dlpack::dtype dlpack_dtype(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
@@ -65,7 +65,8 @@ OutputArray to_numpy(const Tensor& tensor) {
                           [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const Code code = kCodes.at(static_cast<size_t>(tensor.dtype())).second;
-  const nb::dlpack::dtype dtype = dlpack_dtype(tensor.dtype(), code == Code::Bfloat ? Code::Int : code);
+  const nb::dlpack::dtype dtype =
+      dlpack_dtype(tensor.dtype(), code == Code::Bfloat ? Code::Int : code);
   return {tensor.data(), shape.size(), shape.data(), owner, nullptr, dtype};
 }
 

@@ -34,7 +34,8 @@ struct Call {
 [[nodiscard]] TensorView view_of(nb::handle source, std::string_view name, Call& owner);
 
 /// With `needs_data`, a call made from shapes is an error.
-[[nodiscard]] std::vector<AttentionInput> inputs_of(const std::vector<Call>& calls, bool needs_data);
+[[nodiscard]] std::vector<AttentionInput> inputs_of(const std::vector<Call>& calls,
+                                                    bool needs_data);
 
 /// Shares the tensor's memory. NumPy has no bfloat16, so that comes as int16 with the same bits.
 [[nodiscard]] OutputArray to_numpy(const Tensor& tensor);

@@ -7,8 +7,9 @@ namespace {
 
 using namespace nb::literals;
 
-Call make_call(nb::handle q, nb::handle k, nb::handle v, nb::handle mask, std::optional<int64_t> num_heads,
-               std::optional<double> scale, bool causal, std::optional<int64_t> query_offset) {
+Call make_call(nb::handle q, nb::handle k, nb::handle v, nb::handle mask,
+               std::optional<int64_t> num_heads, std::optional<double> scale, bool causal,
+               std::optional<int64_t> query_offset) {
   Call call;
   call.input.q = split_heads(view_of(q, "q", call), num_heads, "q");
   // In four dimensions k and v state their own heads, which may be fewer.
@@ -54,7 +55,9 @@ void bind_inputs(nb::module_& module) {
       .def_rw("seed", &ProfileOptions::seed)
       .def_rw("probes", &ProfileOptions::probes);
 
-  nb::enum_<Engine>(module, "Engine").value("cpu", Engine::kCpu).value("reference", Engine::kReference);
+  nb::enum_<Engine>(module, "Engine")
+      .value("cpu", Engine::kCpu)
+      .value("reference", Engine::kReference);
 }
 
 void bind_profile(nb::module_& module) {
@@ -88,7 +91,8 @@ auto without_gil(Work work) {
 }
 
 void bind_functions(nb::module_& module) {
-  module.def("profile", [](const std::vector<Call>& slices, const ProfileOptions& options, Engine engine, int threads) {
+  module.def("profile", [](const std::vector<Call>& slices, const ProfileOptions& options,
+                           Engine engine, int threads) {
     const std::vector<AttentionInput> inputs = inputs_of(slices, true);
     return without_gil([&] { return profile(inputs, options, interruptible(threads), engine); });
   });
@@ -96,11 +100,14 @@ void bind_functions(nb::module_& module) {
     const AttentionInput input = inputs_of({call}, true).front();
     return to_numpy(without_gil([&] { return attention(input, interruptible(threads), engine); }));
   });
-  module.def("attention_with_profile", [](const Call& call, const ProfileOptions& options, Engine engine, int threads) {
-    const AttentionInput input = inputs_of({call}, true).front();
-    AttentionWithProfile both = without_gil([&] { return attention_with_profile(input, options, interruptible(threads), engine); });
-    return std::pair(to_numpy(both.output), std::move(both.profile));
-  });
+  module.def("attention_with_profile",
+             [](const Call& call, const ProfileOptions& options, Engine engine, int threads) {
+               const AttentionInput input = inputs_of({call}, true).front();
+               AttentionWithProfile both = without_gil([&] {
+                 return attention_with_profile(input, options, interruptible(threads), engine);
+               });
+               return std::pair(to_numpy(both.output), std::move(both.profile));
+             });
 }
 
 /// For engines written in Python: they fill the row statistics of a plan.

@@ -11,7 +11,6 @@ namespace nb = nanobind;
 NB_MODULE(_core, module) {
   module.doc() = "Headscope's native core. Private: use the headscope package.";
   const nb::exception<hs::Error> error(module, "Error", PyExc_ValueError);
-  error.attr("__module__") = "headscope";
   error.attr("__doc__") = "Bad input, or a file that cannot be read or written.";
 
   std::vector<std::string_view> metrics;
@@ -20,6 +19,7 @@ NB_MODULE(_core, module) {
     metrics.push_back(metric.name);
   }
   module.attr("METRICS") = metrics;
+  module.attr("MAX_HEAD_SIZE") = hs::kMaxHeadSize;
   module.attr("VERSION") = hs::kVersion;
   module.def("cpu_instruction_set", &hs::cpu_instruction_set);
   module.def("parse_targets", [](std::string_view text, int num_blocks, int num_heads) {

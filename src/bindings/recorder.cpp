@@ -8,7 +8,8 @@ namespace {
 using namespace nb::literals;
 
 template <typename Enum, size_t Count>
-void bind_names(nb::module_& module, const char* name, const std::array<std::string_view, Count>& names) {
+void bind_names(nb::module_& module, const char* name,
+                const std::array<std::string_view, Count>& names) {
   nb::enum_<Enum> bound(module, name);
   for (size_t i = 0; i < Count; ++i) {
     bound.value(names[i].data(), static_cast<Enum>(i));
@@ -62,8 +63,8 @@ void bind_descriptions(nb::module_& module) {
       }));
 
   nb::class_<StageOutline>(module, "StageOutline")
-      .def(nb::init<int, std::vector<CallShape>, std::optional<int>, std::vector<Pass>>(), "blocks"_a,
-           "calls"_a, "steps"_a.none(), "later_passes"_a);
+      .def(nb::init<int, std::vector<CallShape>, std::optional<int>, std::vector<Pass>>(),
+           "blocks"_a, "calls"_a, "steps"_a.none(), "later_passes"_a);
 
   nb::class_<Request>(module, "Request")
       .def_ro("first_row", &Request::first_row)

@@ -45,7 +45,8 @@ void bind_queries(nb::module_& module) {
       .def_rw("mean_steps", &MetricsQuery::mean_steps)
       .def_rw("ascending", &MetricsQuery::ascending)
       .def_rw("top", &MetricsQuery::top)
-      .def("sort_by", [](MetricsQuery& query, std::string_view name) { query.sort = parse_metric(name); });
+      .def("sort_by",
+           [](MetricsQuery& query, std::string_view name) { query.sort = parse_metric(name); });
 
   nb::class_<HeadQuery>(module, "HeadQuery")
       .def(nb::init<>())
@@ -72,15 +73,18 @@ void bind_run(nb::module_& module) {
   bind_queries(module);
   nb::class_<Run>(module, "Run")
       .def_ro("warnings", &Run::warnings)
-      .def_ro("complete", &Run::complete)
       .def_prop_ro("record_count", [](const Run& run) { return run.records.size(); })
       .def("describe",
-           [](const Run& run, std::string_view format) { return describe_run(run, parse_table_format(format)); })
-      .def("metrics",
-           [](const Run& run, const MetricsQuery& query) { return to_dicts(metrics_table(run, query)); })
+           [](const Run& run, std::string_view format) {
+             return describe_run(run, parse_table_format(format));
+           })
+      .def("metrics", [](const Run& run,
+                         const MetricsQuery& query) { return to_dicts(metrics_table(run, query)); })
       .def("note_defaults", &note_defaults)
-      .def("key_map", [](const Run& run, const HeadQuery& query) { return to_numpy(key_map(run, query)); })
-      .def("query_map", [](const Run& run, const HeadQuery& query) { return to_numpy(query_map(run, query)); })
+      .def("key_map",
+           [](const Run& run, const HeadQuery& query) { return to_numpy(key_map(run, query)); })
+      .def("query_map",
+           [](const Run& run, const HeadQuery& query) { return to_numpy(query_map(run, query)); })
       .def("probe_map",
            [](const Run& run, const std::string& name, const HeadQuery& query) {
              return to_numpy(probe_map(run, name, query));
@@ -88,7 +92,8 @@ void bind_run(nb::module_& module) {
       .def("kept",
            [](const Run& run, const HeadQuery& query) {
              const KeptTensors kept = kept_tensors(run, query);
-             std::map<std::string, OutputArray> arrays = {{"q", to_numpy(kept.q)}, {"k", to_numpy(kept.k)}};
+             std::map<std::string, OutputArray> arrays = {{"q", to_numpy(kept.q)},
+                                                          {"k", to_numpy(kept.k)}};
              if (kept.v) arrays["v"] = to_numpy(*kept.v);
              return arrays;
            })
@@ -97,7 +102,9 @@ void bind_run(nb::module_& module) {
              return to_numpy(attention_map(run, query, part, interruptible()));
            })
       .def("save",
-           [](const Run& run, const std::filesystem::path& path) { save_run(run, path, interruptible().progress); })
+           [](const Run& run, const std::filesystem::path& path) {
+             save_run(run, path, interruptible().progress);
+           })
       .def("report", &write_report);
   module.def("load_run", &load_run);
 }

@@ -22,7 +22,8 @@ std::optional<TokenLayout> stated_layout(const SafetensorsFile& file) {
 
 std::optional<TokenLayout> choose_layout(const SafetensorsFile& file, const DumpOptions& options) {
   std::optional<TokenLayout> layout = stated_layout(file);
-  const bool same_grid = layout && options.grid && layout->grid_tokens() == options.grid->grid_tokens();
+  const bool same_grid =
+      layout && options.grid && layout->grid_tokens() == options.grid->grid_tokens();
   auto extra = std::pair<int64_t, int64_t>();
   if (layout && (!options.grid || same_grid)) extra = {layout->extra_before, layout->extra_after};
   if (options.grid) layout = options.grid;
@@ -82,7 +83,8 @@ Run profile_dumps(const std::vector<std::filesystem::path>& paths, const DumpOpt
     const auto report = [&](double share) {
       if (execution.progress) execution.progress((block + share) / count);
     };
-    recorder.record(stream_of(inputs[block]), block, {&inputs[block], 1}, {}, {execution.threads, report});
+    recorder.record(stream_of(inputs[block]), block, {&inputs[block], 1}, {},
+                    {execution.threads, report});
   }
   recorder.finish();
   return *recorder.run();

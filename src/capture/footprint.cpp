@@ -23,8 +23,9 @@ Footprint footprint_of(const CallShape& call, const Filter& filter) {
       bytes.mean_maps = heads * (call.keys + (1 + probes) * call.queries) * single;
       break;
     case MapMode::kSteps:
-      bytes.step_maps = heads * call.keys * size_of(arrays::step_map_dtype(arrays::kKeyMap, call.keys)) +
-                        heads * (1 + probes) * call.queries * size_of(DType::kFloat16);
+      bytes.step_maps =
+          heads * call.keys * size_of(arrays::step_map_dtype(arrays::kKeyMap, call.keys)) +
+          heads * (1 + probes) * call.queries * size_of(DType::kFloat16);
       break;
     case MapMode::kNone: bytes.mean_maps = heads * probes * call.queries * single; break;
   }
@@ -52,8 +53,8 @@ StageSize size_of_stage(const StageOutline& outline, const std::vector<Pass>& pa
   for (const CallShape& call : outline.calls) {
     const Footprint row = footprint_of(call, filter);
     const int64_t rows = parts * call.batch / std::ssize(passes);
-    const int64_t bulk = rows * (steps * row.step_maps + keeping_steps * row.kept +
-                                 (steps > 0 ? row.mean_maps : 0));
+    const int64_t bulk =
+        rows * (steps * row.step_maps + keeping_steps * row.kept + (steps > 0 ? row.mean_maps : 0));
     size.bulk += bulk;
     size.total += bulk + rows * steps * row.metrics;
     size.per_step += rows * (row.metrics + row.step_maps + row.kept);

@@ -88,7 +88,8 @@ bool share_masks(const KeptHead& a, const KeptHead& b) {
   });
 }
 
-void store_mask(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& store, Record& record) {
+void store_mask(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& store,
+                Record& record) {
   const KeptHead& first = kept.front();
   const auto is_masked = [](const AttentionInput& slice) { return slice.mask.has_value(); };
   if (std::none_of(first.begin(), first.end(), is_masked)) return;
@@ -117,7 +118,8 @@ void narrow_mask(TensorView& mask, int axis_from_end, int64_t begin, int64_t end
 
 }  // namespace
 
-void store_kept(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& store, Record& record) {
+void store_kept(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& store,
+                Record& record) {
   std::vector<TensorView> q;
   std::vector<TensorView> k;
   std::vector<TensorView> v;
@@ -132,7 +134,8 @@ void store_kept(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& sto
   record.causal = kept.front().front().causal;
   record.arrays[arrays::kQ] = store.store(stack(q, std::ssize(k), record.queries, batch));
   record.arrays[arrays::kK] = store.store(stack(k, std::ssize(k), record.keys, batch));
-  if (!v.empty()) record.arrays[arrays::kV] = store.store(stack(v, std::ssize(v), record.keys, batch));
+  if (!v.empty())
+    record.arrays[arrays::kV] = store.store(stack(v, std::ssize(v), record.keys, batch));
   store_mask(kept, batch, store, record);
 }
 

@@ -41,7 +41,8 @@ struct Recorder::State {
   [[nodiscard]] bool wants_forward() const {
     const std::vector<Pass>& passes = tracker.forward().passes;
     const auto is_wanted = [&](Pass pass) { return contains(filter.passes, pass); };
-    return filter.steps.contains(tracker.step()) && std::any_of(passes.begin(), passes.end(), is_wanted);
+    return filter.steps.contains(tracker.step()) &&
+           std::any_of(passes.begin(), passes.end(), is_wanted);
   }
 
   /// A module that a model runs twice in one forward gets the next evaluation, as a sampler would.
@@ -75,7 +76,8 @@ struct Recorder::State {
       const Footprint each = footprint_of(request.call, filter);
       for (const auto& [site, row] : request.rows) {
         bytes += each.step_maps + (request.qk_heads.empty() ? 0 : each.kept);
-        if (!maps.has_mean(site, row, request.call.queries, request.call.keys)) bytes += each.mean_maps;
+        if (!maps.has_mean(site, row, request.call.queries, request.call.keys))
+          bytes += each.mean_maps;
       }
     }
     store.check_room(bytes);
@@ -131,11 +133,12 @@ std::string Recorder::expect(const StageOutline& outline) {
   const StageSize size = size_of_stage(outline, state_->tracker.forward().passes, state_->filter);
   store.check_room(state_->used_before_stage + size.bulk - store.used());
 
-  std::string text = fmt::format("stage {} will take about {}", run()->stages.size() - 1,
-                                 format_size(size.total));
-  text += outline.steps ? fmt::format(" over {} steps", *outline.steps)
-                        : fmt::format(" for its first step and {} for each further one",
-                                      format_size(size.per_step));
+  std::string text =
+      fmt::format("stage {} will take about {}", run()->stages.size() - 1, format_size(size.total));
+  text += outline.steps
+              ? fmt::format(" over {} step{}", *outline.steps, *outline.steps == 1 ? "" : "s")
+              : fmt::format(" for its first step and {} for each further one",
+                            format_size(size.per_step));
   const int64_t spilled = state_->used_before_stage + size.bulk - store.memory_budget();
   if (spilled > 0) {
     text += fmt::format("; {} will spill to {}", format_size(spilled), in_quotes(store.folder()));
@@ -158,9 +161,9 @@ void Recorder::check_grid(const StageOutline& outline) {
     }
   }
   if (blocks.empty()) return;
-  const std::string misfit =
-      fmt::format("the grid {} has {} tokens, but the self-attention of block {} has {}",
-                  layout->describe(), layout->tokens(), format_indices(blocks), fmt::join(token_counts, " or "));
+  const std::string misfit = fmt::format(
+      "the grid {} has {} tokens, but the self-attention of block {} has {}", layout->describe(),
+      layout->tokens(), format_indices(blocks), fmt::join(token_counts, " or "));
   if (!any_fits) fail("{}; correct the grid or the extra tokens", misfit);
   warn(misfit + ", so it has no positional metrics");
 }
@@ -195,8 +198,10 @@ std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pas
   return requests;
 }
 
-void Recorder::add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept) {
-  if (profile.metrics.shape()[0] != std::ssize(request.rows) || kept.size() != request.qk_heads.size()) {
+void Recorder::add(const Request& request, const Profile& profile,
+                   const std::vector<KeptHead>& kept) {
+  if (profile.metrics.shape()[0] != std::ssize(request.rows) ||
+      kept.size() != request.qk_heads.size()) {
     fail("the profile or the kept heads do not match their request");
   }
   for (int batch = 0; batch < std::ssize(request.rows); ++batch) {
@@ -208,9 +213,11 @@ void Recorder::add(const Request& request, const Profile& profile, const std::ve
     record.heads = profile.heads;
     record.qk_heads = request.qk_heads;
     record.v_heads = request.v_heads;
-    record.arrays[arrays::kMetrics] = std::make_shared<StoredTensor>(copy_of(profile.metrics[batch]));
+    record.arrays[arrays::kMetrics] =
+        std::make_shared<StoredTensor>(copy_of(profile.metrics[batch]));
     if (profile.errors) {
-      record.arrays[arrays::kErrors] = std::make_shared<StoredTensor>(copy_of((*profile.errors)[batch]));
+      record.arrays[arrays::kErrors] =
+          std::make_shared<StoredTensor>(copy_of((*profile.errors)[batch]));
     }
     if (!kept.empty()) store_kept(kept, batch, state_->store, record);
     warn_of_non_finite(record, profile, batch);
@@ -235,13 +242,15 @@ void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, 
 void Recorder::record(Stream stream, int block, std::span<const AttentionInput> slices,
                       std::optional<Pass> skipped, const Execution& execution) {
   for (const Request& request : requests(shape_of(stream, block, slices), skipped)) {
-    if (!request.v_heads.empty() && !slices.front().v) fail("keep_qkv= needs v, which this call lacks");
+    if (!request.v_heads.empty() && !slices.front().v)
+      fail("keep_qkv= needs v, which this call lacks");
     const int64_t rows = std::ssize(request.rows);
     std::vector<KeptHead> kept;
     for (const int head : request.qk_heads) {
       kept.push_back(select(slices, request.first_row, rows, head));
     }
-    add(request, profile(select(slices, request.first_row, rows), request.options, execution), kept);
+    add(request, profile(select(slices, request.first_row, rows), request.options, execution),
+        kept);
   }
 }
 
@@ -254,9 +263,10 @@ void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) 
     }
   }
   for (const auto& [stream, blocks] : missed) {
-    warn(fmt::format("missed {} in block {}: no scaled_dot_product_attention call was seen there; "
-                     "another backend, a cache or a replaced forward bypasses it",
-                     name_of(stream), format_indices(blocks)));
+    warn(
+        fmt::format("missed {} in block {}: no scaled_dot_product_attention call was seen there; "
+                    "another backend, a cache or a replaced forward bypasses it",
+                    name_of(stream), format_indices(blocks)));
   }
 }
 
@@ -267,19 +277,22 @@ void Recorder::warn(const std::string& warning) {
 void Recorder::finish() {
   const State& state = *state_;
   if (run()->stages.empty()) {
-    fail("no attention call was seen, because the model never ran under the capture; call it inside "
-         "the with block, and if it was compiled, capture the compiled model itself");
+    fail(
+        "no attention call was seen, because the model never ran under the capture; call it inside "
+        "the with block, and if it was compiled, capture the compiled model itself");
   }
   if (state.streams_seen.empty()) {
-    fail("no attention call was seen, though the model ran; it must call PyTorch's "
-         "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
-         "transformers: attn_implementation='sdpa')");
+    fail(
+        "no attention call was seen, though the model ran; it must call PyTorch's "
+        "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
+        "transformers: attn_implementation='sdpa')");
   }
   if (run()->records.empty()) {
-    fail("nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
-         "or streams=",
-         format_indices({state.steps_seen.begin(), state.steps_seen.end()}),
-         fmt::join(state.passes_seen, ", "), fmt::join(state.streams_seen, ", "));
+    fail(
+        "nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
+        "or streams=",
+        format_indices({state.steps_seen.begin(), state.steps_seen.end()}),
+        fmt::join(state.passes_seen, ", "), fmt::join(state.streams_seen, ", "));
   }
   run()->complete = true;
 }
@@ -287,8 +300,9 @@ void Recorder::finish() {
 CallShape shape_of(Stream stream, int block, std::span<const AttentionInput> slices) {
   const int64_t queries = count_queries(slices);
   const AttentionInput& first = slices.front();
-  return {stream,       block,           first.batch(),     first.heads(), queries,
-          first.keys(), first.head_size(), first.value_size(), first.q.dtype};
+  return {stream,       block,        first.batch(),     first.heads(),
+          queries,      first.keys(), first.head_size(), first.value_size(),
+          first.q.dtype};
 }
 
 }  // namespace headscope

@@ -8,6 +8,7 @@
 namespace headscope {
 
 /// Adds the capture's settings and Headscope's version to a host's JSON description of its model.
-[[nodiscard]] std::string describe_capture(std::string_view host_info, const CaptureOptions& options);
+[[nodiscard]] std::string describe_capture(std::string_view host_info,
+                                           const CaptureOptions& options);
 
 }  // namespace headscope

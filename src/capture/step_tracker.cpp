@@ -9,7 +9,8 @@ namespace headscope {
 
 bool StepTracker::advance(const Forward& forward) {
   if (forward.passes.empty()) fail("a forward needs at least one pass");
-  if (forward.step && *forward.step < 0) fail("steps count from 0, so there is no step {}", *forward.step);
+  if (forward.step && *forward.step < 0)
+    fail("steps count from 0, so there is no step {}", *forward.step);
   for (const auto& layout : {forward.layouts.video, forward.layouts.audio}) {
     if (layout) layout->validate();
   }

@@ -37,8 +37,8 @@ void perform(const ProfileArguments& arguments) {
   const fs::path output = path_from_utf8(arguments.output);
   check_output(output, dumps);
 
-  const Run run = profile_dumps(dumps, options,
-                                {arguments.threads, ProgressBar("profiling", arguments.quiet).callback()});
+  const Run run = profile_dumps(
+      dumps, options, {arguments.threads, ProgressBar("profiling", arguments.quiet).callback()});
   save_run(run, output, ProgressBar("saving", arguments.quiet).callback());
   for (const std::string& warning : run.warnings) {
     std::cerr << "headscope: warning: " << warning << '\n';

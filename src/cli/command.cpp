@@ -30,7 +30,8 @@ std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, const char* name, co
 }
 
 template <typename Value>
-CLI::Option* add(CLI::App* command, const char* name, Value& value, const char* type, const char* help) {
+CLI::Option* add(CLI::App* command, const char* name, Value& value, const char* type,
+                 const char* help) {
   return command->add_option(name, value, help)->type_name(type);
 }
 
@@ -52,17 +53,21 @@ void add_profile(CLI::App& app) {
       ->required();
   add(command, "-o,--output", arguments->output, "RUN", "The run file to write")->required();
   add(command, "--num-heads", options.num_heads, "N", "Needed for [batch, tokens, heads * dim]");
-  add(command, "--grid", arguments->grid, "FxHxW", "Latent frames, rows and columns, for the positional metrics");
+  add(command, "--grid", arguments->grid, "FxHxW",
+      "Latent frames, rows and columns, for the positional metrics");
   add(command, "--extra", arguments->extra, "A,B", "Tokens before and after the grid")
       ->delimiter(',')
       ->expected(2);
   add(command, "--scale", options.scale, "X", "Multiplies q.k (default: 1/sqrt(head size))");
   add(command, "--heads", options.capture.heads, "LIST", "Only these heads, such as 0,8-15");
-  add(command, "--sample", options.capture.sample, "N", "Compute N queries a head, with standard errors");
+  add(command, "--sample", options.capture.sample, "N",
+      "Compute N queries a head, with standard errors");
   add(command, "--seed", options.capture.seed, "N", "Chooses the sampled queries (default: 0)");
-  add(command, "--keep-qk", options.capture.keep_qk, "TARGETS", "Keep q and k, such as \"0:8,12 | 1:all\"");
+  add(command, "--keep-qk", options.capture.keep_qk, "TARGETS",
+      "Keep q and k, such as \"0:8,12 | 1:all\"");
   add(command, "--keep-qkv", options.capture.keep_qkv, "TARGETS", "Keep q, k and v");
-  add(command, "--maps", options.capture.maps, "MODE", "mean (fp32, the default), steps (fp16) or none");
+  add(command, "--maps", options.capture.maps, "MODE",
+      "mean (fp32, the default), steps (fp16) or none");
   add(command, "--threads", arguments->threads, "N", "Default: all cores");
   command->add_flag("-q,--quiet", arguments->quiet, "Show no progress");
 }
@@ -81,11 +86,13 @@ void add_metrics(CLI::App& app) {
   MetricsQuery& query = arguments->query;
   add_run(command, arguments->run);
   add_format(command, arguments->format);
-  add(command, "--streams,--stream", query.streams, "NAMES", "Such as video_self,video_text (default: all)");
+  add(command, "--streams,--stream", query.streams, "NAMES",
+      "Such as video_self,video_text (default: all)");
   add(command, "--blocks", query.blocks, "LIST", "Such as 8, 0,8,16, 8-16 or 3- (default: all)");
   add(command, "--heads", query.heads, "LIST", "Default: all");
   add(command, "--steps", query.steps, "LIST", "Default: all");
-  add(command, "--passes,--pass", query.passes, "NAMES", "Of cond, uncond, perturbed, isolated (default: all)");
+  add(command, "--passes,--pass", query.passes, "NAMES",
+      "Of cond, uncond, perturbed, isolated (default: all)");
   add(command, "--stage", query.stage, "N", "Only this sampler call");
   add(command, "--evaluation", query.evaluation, "N", "Only this evaluation of each step");
   add(command, "--row", query.row, "N", "Only this video of the batch (default: their mean)");
@@ -135,11 +142,13 @@ int complain_of_usage(const CLI::App& app, const CLI::ParseError& error) {
 }  // namespace
 
 int run(const std::vector<std::string>& arguments) {
-  CLI::App app("Headscope profiles the attention heads of LTX-2 and other transformers.", "headscope");
+  CLI::App app("Headscope profiles the attention heads of LTX-2 and other transformers.",
+               "headscope");
   app.set_version_flag("--version", "headscope " + std::string(kVersion));
   app.require_subcommand(1);
-  app.footer("Runs of a model are made in Python, with headscope.capture.\n"
-             "`headscope COMMAND --help` lists a command's options.");
+  app.footer(
+      "Runs of a model are made in Python, with headscope.capture.\n"
+      "`headscope COMMAND --help` lists a command's options.");
   add_profile(app);
   add_inspect(app);
   add_metrics(app);

@@ -60,8 +60,9 @@ void ProgressBar::update(double share) {
 
   const double elapsed = std::chrono::duration<double>(now - start_).count();
   const std::string filled(static_cast<size_t>(share * kBarWidth), '#');
-  const std::string line = fmt::format("{} [{:.<{}}] {:3.0f}%, {:.0f} s left", label_, filled, kBarWidth,
-                                       100 * share, std::ceil(elapsed * (1 - share) / share));
+  const std::string line =
+      fmt::format("{} [{:.<{}}] {:3.0f}%, {:.0f} s left", label_, filled, kBarWidth, 100 * share,
+                  std::ceil(elapsed * (1 - share) / share));
   if (!on_terminal_) {
     std::cerr << line << '\n';
     return;

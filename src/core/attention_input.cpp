@@ -14,7 +14,8 @@ void validate_operand(const TensorView& tensor, std::string_view name) {
     fail("{} has shape {}; it must be [batch, tokens, heads, dim]", name, shape);
   }
   if (!is_floating(tensor.dtype)) {
-    fail("{} has dtype {}; convert it to float32, float16 or bfloat16", name, name_of(tensor.dtype));
+    fail("{} has dtype {}; convert it to float32, float16 or bfloat16", name,
+         name_of(tensor.dtype));
   }
   for (const int64_t extent : tensor.shape) {
     if (extent < 1) fail("{} has shape {}, which is empty", name, shape);
@@ -39,7 +40,8 @@ void validate_mask(const AttentionInput& input) {
     full[2] = mask.rank() >= 2 ? mask.shape[mask.rank() - 2] : 1;
     const auto names_a_row = [&](int32_t row) { return row >= 0 && row < full[2]; };
     const std::span<const int32_t> rows = input.mask_row_of_query;
-    if (std::ssize(rows) != input.queries() || !std::all_of(rows.begin(), rows.end(), names_a_row)) {
+    if (std::ssize(rows) != input.queries() ||
+        !std::all_of(rows.begin(), rows.end(), names_a_row)) {
       fail("mask_row_of_query must name one of the mask's {} rows for each of {} queries", full[2],
            input.queries());
     }
@@ -77,8 +79,10 @@ void AttentionInput::validate() const {
   validate_operand(q, "q");
   validate_operand(k, "k");
   if (k.shape[0] != q.shape[0] || k.shape[3] != q.shape[3] || q.shape[2] % k.shape[2] != 0) {
-    fail("q {} and k {} must agree in batch, heads and dim; the order is [batch, tokens, heads, dim]",
-         format_shape(q.shape), format_shape(k.shape));
+    fail(
+        "q {} and k {} must agree in batch, heads and dim; the order is [batch, tokens, heads, "
+        "dim]",
+        format_shape(q.shape), format_shape(k.shape));
   }
   if (v) {
     validate_operand(*v, "v");
@@ -100,8 +104,10 @@ TensorView split_heads(const TensorView& tensor, std::optional<int64_t> num_head
   const std::string shape = format_shape(tensor.shape);
   if (tensor.rank() == 4) {
     if (num_heads && *num_heads != tensor.shape[2]) {
-      fail("{} has shape {}, so {} heads, but num_heads={}; the order is [batch, tokens, heads, dim]",
-           name, shape, tensor.shape[2], *num_heads);
+      fail(
+          "{} has shape {}, so {} heads, but num_heads={}; the order is [batch, tokens, heads, "
+          "dim]",
+          name, shape, tensor.shape[2], *num_heads);
     }
     return tensor;
   }
@@ -109,10 +115,12 @@ TensorView split_heads(const TensorView& tensor, std::optional<int64_t> num_head
     fail("{} has shape {}; it must be [batch, tokens, heads, dim] or [batch, tokens, heads * dim]",
          name, shape);
   }
-  if (!num_heads) fail("{} has shape {}, with its heads side by side; give num_heads=N", name, shape);
+  if (!num_heads)
+    fail("{} has shape {}, with its heads side by side; give num_heads=N", name, shape);
   const int64_t width = tensor.shape[2];
   if (*num_heads < 1 || width % *num_heads != 0) {
-    fail("{} is {} wide, which does not split into num_heads={} equal heads", name, width, *num_heads);
+    fail("{} is {} wide, which does not split into num_heads={} equal heads", name, width,
+         *num_heads);
   }
   TensorView split = tensor;
   split.shape = {tensor.shape[0], tensor.shape[1], *num_heads, width / *num_heads};

@@ -17,7 +17,8 @@ void MaskRows::read(int64_t batch, int head, int64_t query, int64_t first_key,
                     std::span<float> bias) const {
   if (mask_) {
     const int64_t row = row_of_query_.empty() ? query : row_of_query_[query];
-    load_floats(mask_->address({batch, head, row, first_key}), mask_->dtype, mask_->strides[3], bias);
+    load_floats(mask_->address({batch, head, row, first_key}), mask_->dtype, mask_->strides[3],
+                bias);
     if (mask_->dtype == DType::kBool) {
       for (float& value : bias) {
         value = value == 0.0F ? -kInfinity : 0.0F;
@@ -28,7 +29,8 @@ void MaskRows::read(int64_t batch, int head, int64_t query, int64_t first_key,
   }
   if (causal_) {
     const int64_t visible = query_offset_ + query + 1 - first_key;
-    std::fill(bias.begin() + std::clamp<int64_t>(visible, 0, std::ssize(bias)), bias.end(), -kInfinity);
+    std::fill(bias.begin() + std::clamp<int64_t>(visible, 0, std::ssize(bias)), bias.end(),
+              -kInfinity);
   }
 }
 

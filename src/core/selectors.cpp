@@ -26,7 +26,8 @@ Targets::Entry parse_entry(std::string_view text, std::string_view cell_separato
   if (text == "all") return {std::string(text), {}, {}};
   const bool has_lists = text.find(':') != std::string_view::npos;
   const std::vector<std::string_view> sides = split(text, has_lists ? ":" : cell_separators);
-  if (sides.size() != 2) {
+  const bool has_gap = !has_lists && text.find(",,") < text.find_last_not_of(',');
+  if (sides.size() != 2 || has_gap) {
     fail("cannot read the target '{}'; write block,head or blocks:heads, such as 24,8 or 24:8,12",
          excerpt(text));
   }
@@ -44,7 +45,8 @@ IndexList::IndexList(std::string_view text, std::string noun) : noun_(std::move(
   if (ranges_.empty()) fail("the {} list is empty; write all, 8, 0,8,16, 8-16 or 3-", noun_);
 }
 
-IndexList::IndexList(int index, std::string noun) : ranges_{{index, index}}, noun_(std::move(noun)) {
+IndexList::IndexList(int index, std::string noun)
+    : ranges_{{index, index}}, noun_(std::move(noun)) {
   if (index < 0) fail("there is no {} {}; they count from 0", noun_, index);
 }
 

@@ -67,7 +67,8 @@ std::vector<Pass> parse_passes(std::string_view text) {
 }
 
 std::string Site::describe() const {
-  std::string text = fmt::format("{} block {}, stage {}, step {}", name_of(stream), block, stage, step);
+  std::string text =
+      fmt::format("{} block {}, stage {}, step {}", name_of(stream), block, stage, step);
   if (evaluation != 0) text += fmt::format(", evaluation {}", evaluation);
   return text + fmt::format(", pass {}", name_of(pass));
 }

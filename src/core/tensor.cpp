@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <new>
 #include <utility>
 
 #if defined(__linux__)
@@ -17,15 +16,19 @@ namespace {
 constexpr size_t kCacheLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 
+/// Aligns by hand, because glibc cannot reuse a freed aligned block for the next one of its size,
+/// and a capture would grow by that much at every call.
 std::shared_ptr<std::byte> allocate(size_t bytes) {
-  const bool large = bytes >= kHugePage;
-  const std::align_val_t alignment{large ? kHugePage : kCacheLine};
-  auto* data = static_cast<std::byte*>(::operator new(bytes, alignment));
+  const size_t alignment = bytes >= 2 * kHugePage ? kHugePage : kCacheLine;
+  size_t space = bytes + alignment;
+  const std::shared_ptr<std::byte[]> block(new std::byte[space]);
+  void* data = block.get();
+  std::align(alignment, bytes, data, space);
 #if defined(__linux__)
   // Huge pages spare the kernels most page faults and TLB misses. A refusal costs only speed.
-  if (large) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (alignment == kHugePage) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
-  return {data, [alignment](std::byte* memory) { ::operator delete(memory, alignment); }};
+  return {block, static_cast<std::byte*>(data)};
 }
 
 }  // namespace

@@ -35,7 +35,8 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 
 std::string normalize_typed(std::string_view text) {
   std::string result(text);
-  for (const char* dropped : {"\uFEFF", "\u200B", "\"", "'", "\u201C", "\u201D", "\u2018", "\u2019"}) {
+  for (const char* dropped :
+       {"\uFEFF", "\u200B", "\"", "'", "\u201C", "\u201D", "\u2018", "\u2019"}) {
     replace_all(result, dropped, "");
   }
   for (const char* space : {"\u00A0", "\u2009", "\u202F"}) {

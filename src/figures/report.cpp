@@ -17,7 +17,8 @@
 namespace headscope {
 namespace {
 
-/// Guards against a hostile file whose few records span an enormous grid of blocks, heads and steps.
+/// Guards against a hostile file whose few records span an enormous grid of blocks, heads and
+/// steps.
 constexpr int64_t kMaxCellsPerView = 50'000'000;
 
 std::string base64(std::span<const std::byte> bytes) {
@@ -104,9 +105,9 @@ Json make_view(const Run& run, const Site& site) {
                        {"values", encode(&MetricRow::values, metric)}});
     if (run.sample) metrics.back()["errors"] = encode(&MetricRow::errors, metric);
   }
-  return {{"stage", site.stage},        {"stream", query.streams}, {"pass", query.passes},
+  return {{"stage", site.stage},           {"stream", query.streams},  {"pass", query.passes},
           {"evaluation", site.evaluation}, {"steps", steps.numbers()}, {"sigmas", sigmas},
-          {"blocks", blocks.numbers()}, {"heads", heads.numbers()}, {"metrics", metrics}};
+          {"blocks", blocks.numbers()},    {"heads", heads.numbers()}, {"metrics", metrics}};
 }
 
 Json make_data(const Run& run, std::string_view title) {

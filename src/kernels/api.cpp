@@ -102,7 +102,8 @@ AttentionWithProfile attention_with_profile(const AttentionInput& input,
 
   std::vector<int> other_heads = all_indices(input.heads());
   std::erase_if(other_heads, [&](int head) { return contains(plan.heads, head); });
-  cpu::run({.input = input, .heads = other_heads, .queries = queries, .output = &output}, execution);
+  cpu::run({.input = input, .heads = other_heads, .queries = queries, .output = &output},
+           execution);
   return {output, summarize(plan, statistics)};
 }
 

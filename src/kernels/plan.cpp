@@ -24,18 +24,21 @@ std::vector<int> draw_queries(int64_t total, int64_t count, uint64_t seed) {
   return queries;
 }
 
-std::optional<TokenLayout> positional_layout(const AttentionInput& input, const TokenLayout& layout) {
+std::optional<TokenLayout> positional_layout(const AttentionInput& input,
+                                             const TokenLayout& layout) {
   layout.validate();
   const bool self_attention = input.query_offset || input.queries() == input.keys();
   if (self_attention) {
     if (layout.tokens() == input.keys()) return layout;
-    fail("the grid {} has {} tokens, but the attention has {}; correct the grid or the extra tokens",
-         layout.describe(), layout.tokens(), input.keys());
+    fail(
+        "the grid {} has {} tokens, but the attention has {}; correct the grid or the extra tokens",
+        layout.describe(), layout.tokens(), input.keys());
   }
   if (layout.tokens() != input.queries() && layout.tokens() != input.keys()) {
-    fail("the grid {} has {} tokens, but the attention has {} queries and {} keys; correct the "
-         "grid or the extra tokens",
-         layout.describe(), layout.tokens(), input.queries(), input.keys());
+    fail(
+        "the grid {} has {} tokens, but the attention has {} queries and {} keys; correct the "
+        "grid or the extra tokens",
+        layout.describe(), layout.tokens(), input.queries(), input.keys());
   }
   return std::nullopt;
 }
@@ -78,8 +81,8 @@ ProfilePlan make_plan(std::span<const AttentionInput> slices, const ProfileOptio
   }
   plan.sampled = options.sample.has_value();
   const bool draws = plan.sampled && *options.sample < plan.queries;
-  plan.rows = draws ? draw_queries(plan.queries, *options.sample, options.seed)
-                    : all_indices(plan.queries);
+  plan.rows =
+      draws ? draw_queries(plan.queries, *options.sample, options.seed) : all_indices(plan.queries);
   for (int& row : plan.rows) {
     row += static_cast<int>(plan.first_query);
   }

@@ -119,8 +119,8 @@ class HeadSummary {
   std::vector<int> on_grid_;
 };
 
-void write_maps(const ProfilePlan& plan, const HeadSummary& summary, std::span<const double> key_mass,
-                int64_t batch, int64_t head, Profile& profile) {
+void write_maps(const ProfilePlan& plan, const HeadSummary& summary,
+                std::span<const double> key_mass, int64_t batch, int64_t head, Profile& profile) {
   const std::vector<int>& live = summary.live_rows();
   const double share = 1 / static_cast<double>(live.size());
   std::transform(key_mass.begin(), key_mass.end(),

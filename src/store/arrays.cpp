@@ -36,7 +36,8 @@ bool fits(const Record& record, std::string_view name, const StoredTensor& array
     name.remove_prefix(std::string_view(kMeanPrefix).size());
   }
   if (name == kKeyMap) return is_floats({heads, record.keys});
-  if (name == kQueryMap || name.starts_with(kProbePrefix)) return is_floats({heads, record.queries});
+  if (name == kQueryMap || name.starts_with(kProbePrefix))
+    return is_floats({heads, record.queries});
   return true;  // An array of a later release: kept, and not looked into.
 }
 

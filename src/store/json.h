@@ -8,7 +8,8 @@ namespace headscope {
 
 using Json = nlohmann::json;
 
-/// Parses text from a file. Throws Json::exception, also for nesting deep enough to exhaust the stack.
+/// Parses text from a file. Throws Json::exception, also for nesting deep enough to exhaust the
+/// stack.
 [[nodiscard]] inline Json parse_json(std::string_view text) {
   constexpr int kMaxDepth = 64;
   return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {

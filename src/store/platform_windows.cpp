@@ -22,7 +22,8 @@ MappedFile map(const std::filesystem::path& path, std::error_code& error) {
   LARGE_INTEGER size;
   if (!GetFileSizeEx(opened, &size)) return failed();
   if (size.QuadPart == 0) return {};
-  const Handle mapping(CreateFileMappingW(opened, nullptr, PAGE_READONLY, 0, 0, nullptr), CloseHandle);
+  const Handle mapping(CreateFileMappingW(opened, nullptr, PAGE_READONLY, 0, 0, nullptr),
+                       CloseHandle);
   if (!mapping) return failed();
   void* data = MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, 0);
   if (data == nullptr) return failed();

@@ -53,7 +53,8 @@ enum ValueColumn { kSigma, kScale, kValueColumnCount };
 [[nodiscard]] inline Json stages_to_json(const std::vector<Stage>& stages) {
   Json list = Json::array();
   for (const Stage& stage : stages) {
-    list.push_back({{"video", layout_to_json(stage.video)}, {"audio", layout_to_json(stage.audio)}});
+    list.push_back(
+        {{"video", layout_to_json(stage.video)}, {"audio", layout_to_json(stage.audio)}});
   }
   return list;
 }

@@ -30,9 +30,10 @@ void check_version(const SafetensorsFile& file, const std::filesystem::path& pat
   const std::optional<int> version = parse_index(entry->second);
   require(version && *version >= 1, "its format version is not a number");
   if (*version > kRunFormatVersion) {
-    fail<FileError>("{} has format version {}, newer than the {} that this release reads; upgrade "
-                    "Headscope",
-                    in_quotes(path), *version, kRunFormatVersion);
+    fail<FileError>(
+        "{} has format version {}, newer than the {} that this release reads; upgrade "
+        "Headscope",
+        in_quotes(path), *version, kRunFormatVersion);
   }
 }
 
@@ -45,7 +46,8 @@ Tensor aligned_tensor(const SafetensorsFile& file, const std::string& name) {
 }
 
 /// Later releases may append columns.
-Tensor read_table(const SafetensorsFile& file, const std::string& name, DType dtype, int64_t columns) {
+Tensor read_table(const SafetensorsFile& file, const std::string& name, DType dtype,
+                  int64_t columns) {
   Tensor table = aligned_tensor(file, name);
   require(table.dtype() == dtype && table.shape().size() == 2 && table.shape()[1] >= columns,
           "table '" + excerpt(name) + "' has the wrong shape");
@@ -54,7 +56,8 @@ Tensor read_table(const SafetensorsFile& file, const std::string& name, DType dt
 
 Record read_record(std::span<const int32_t> row, std::span<const double> values,
                    const HeadLists& head_lists, int64_t stages) {
-  const int64_t last_list = std::max({row[format::kHeads], row[format::kQkHeads], row[format::kVHeads]});
+  const int64_t last_list =
+      std::max({row[format::kHeads], row[format::kQkHeads], row[format::kVHeads]});
   require(*std::min_element(row.begin(), row.begin() + format::kColumnCount) >= 0 &&
               row[format::kStage] < stages && row[format::kPass] < std::ssize(kPassNames) &&
               row[format::kStream] < std::ssize(kStreamNames) && last_list < std::ssize(head_lists),
@@ -82,17 +85,19 @@ Record read_record(std::span<const int32_t> row, std::span<const double> values,
 std::vector<Record> read_records(const SafetensorsFile& file, const Json& index, int64_t stages) {
   const auto head_lists = index.at("head_lists").get<HeadLists>();
   for (const std::vector<int>& heads : head_lists) {
-    const bool ascends = std::adjacent_find(heads.begin(), heads.end(), std::greater_equal()) == heads.end();
+    const bool ascends =
+        std::adjacent_find(heads.begin(), heads.end(), std::greater_equal()) == heads.end();
     require(ascends && (heads.empty() || heads.front() >= 0), "a list of heads is out of order");
   }
-  const Tensor table = read_table(file, format::kRecordsTensor, DType::kInt32, format::kColumnCount);
+  const Tensor table =
+      read_table(file, format::kRecordsTensor, DType::kInt32, format::kColumnCount);
   const Tensor values =
       read_table(file, format::kRecordValuesTensor, DType::kFloat64, format::kValueColumnCount);
   require(values.shape()[0] == table.shape()[0], "its two record tables differ in length");
   std::vector<Record> records;
   for (int64_t i = 0; i < table.shape()[0]; ++i) {
-    records.push_back(read_record(table.values<const int32_t>({i}), values.values<const double>({i}),
-                                  head_lists, stages));
+    records.push_back(read_record(table.values<const int32_t>({i}),
+                                  values.values<const double>({i}), head_lists, stages));
   }
   return records;
 }

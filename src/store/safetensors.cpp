@@ -19,7 +19,8 @@ constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 /// In the order of DType.
-constexpr std::array<std::string_view, 6> kDTypeCodes = {"BOOL", "I32", "F16", "BF16", "F32", "F64"};
+constexpr std::array<std::string_view, 6> kDTypeCodes = {"BOOL", "I32", "F16",
+                                                         "BF16", "F32", "F64"};
 
 /// Whether a shape holds exactly `bytes`, worked out so that nothing can overflow.
 bool fills(const Shape& shape, DType dtype, int64_t bytes) {
@@ -66,10 +67,12 @@ void SafetensorsFile::read_header(std::string_view text) {
     }
     const auto [begin, end] = value.at("data_offsets").get<std::array<int64_t, 2>>();
     if (begin < 0 || end < begin || end > file_.size - data_offset_) {
-      fail<FileError>("{} is cut short or damaged: tensor '{}' lies outside it; copy or write it again",
-                      in_quotes(path_), excerpt(name));
+      fail<FileError>(
+          "{} is cut short or damaged: tensor '{}' lies outside it; copy or write it again",
+          in_quotes(path_), excerpt(name));
     }
-    entries_[name] = {value.at("dtype").get<std::string>(), value.at("shape").get<Shape>(), begin, end};
+    entries_[name] = {value.at("dtype").get<std::string>(), value.at("shape").get<Shape>(), begin,
+                      end};
   }
 }
 
@@ -102,7 +105,8 @@ Tensor SafetensorsFile::tensor(const std::string& name) const {
 }
 
 TensorParts TensorParts::whole(std::string name, const Tensor& tensor) {
-  return {std::move(name), tensor.dtype(), tensor.shape(), {std::make_shared<StoredTensor>(tensor)}};
+  return {
+      std::move(name), tensor.dtype(), tensor.shape(), {std::make_shared<StoredTensor>(tensor)}};
 }
 
 void write_safetensors(const std::filesystem::path& path, std::vector<TensorParts> tensors,

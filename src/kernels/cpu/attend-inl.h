@@ -140,7 +140,8 @@ HWY_INLINE void combine_chunks(const Panel& panel, int64_t chunks) {
     store(moment, panel.moment, 0, part);
 
     const int64_t used = std::clamp<int64_t>(std::ssize(panel.queries) - part * kLanes, 0, kLanes);
-    const Vec inverse = hn::IfThenElseZero(hn::FirstN(kFloats, used), ratio_or_zero(splat(1), total));
+    const Vec inverse =
+        hn::IfThenElseZero(hn::FirstN(kFloats, used), ratio_or_zero(splat(1), total));
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
       store(hn::Mul(load(panel.chunk_scale, chunk, part), inverse), panel.chunk_scale, chunk, part);
     }

@@ -23,8 +23,12 @@ constexpr float kAbsorbingBias = 0x1p53F;
 class FlushDenormals {
 #if defined(__SSE2__) || defined(_M_X64)
  public:
-  FlushDenormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
-  ~FlushDenormals() { _mm_setcsr(saved_); }
+  FlushDenormals() {
+    _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON);
+  }
+  ~FlushDenormals() {
+    _mm_setcsr(saved_);
+  }
   FlushDenormals(const FlushDenormals&) = delete;
   FlushDenormals& operator=(const FlushDenormals&) = delete;
 

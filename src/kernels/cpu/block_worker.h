@@ -31,7 +31,7 @@ class BlockWorker {
   Block block_;
   Tensor memory_;
   std::vector<Panel> panels_;
-  std::vector<uint8_t> valid_;   ///< For each query of the block: whether its input is finite.
+  std::vector<uint8_t> valid_;  ///< For each query of the block: whether its input is finite.
   std::vector<float> key_row_;  ///< A mask row, and later the block's key mass.
 };
 

@@ -1,5 +1,5 @@
-// Cuts a job into tasks and runs them. A *wave* of heads is packed by all threads together, and then
-// its blocks are shared out, so that a single head keeps every core busy.
+// Cuts a job into tasks and runs them. A *wave* of heads is packed by all threads together, and
+// then its blocks are shared out, so that a single head keeps every core busy.
 #include "kernels/cpu/job.h"
 
 #include <algorithm>
@@ -26,8 +26,8 @@ int64_t panels_per_block(const JobContext& context) {
   const int64_t width = context.kernels.panel_width;
   const int64_t panel_bytes = context.job.input.keys() * width * size_of(DType::kFloat32);
   const int64_t panels = ceil_div(std::ssize(context.job.queries), width);
-  const int64_t most =
-      std::min({kMaxBlockQueries / width, kMaxPowersBytes / panel_bytes, panels / kMinBlocksPerHead});
+  const int64_t most = std::min(
+      {kMaxBlockQueries / width, kMaxPowersBytes / panel_bytes, panels / kMinBlocksPerHead});
   return std::max<int64_t>(most, 1);
 }
 

@@ -159,7 +159,8 @@ HWY_NOINLINE void measure_tube(const TokenLayout& layout, const Panel& panel, in
     const int64_t last_row = std::min(centre_row + 1, layout.rows - 1);
     const int64_t last_column = std::min(centre_column + 1, layout.columns - 1);
     for (int64_t row = std::max<int64_t>(centre_row - 1, 0); row <= last_row; ++row) {
-      for (int64_t column = std::max<int64_t>(centre_column - 1, 0); column <= last_column; ++column) {
+      for (int64_t column = std::max<int64_t>(centre_column - 1, 0); column <= last_column;
+           ++column) {
         const Vec reach = hn::Max(hn::AbsDiff(splat(static_cast<float>(row)), at.row),
                                   hn::AbsDiff(splat(static_cast<float>(column)), at.column));
         const auto beside = hn::Le(reach, splat(1));

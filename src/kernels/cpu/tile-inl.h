@@ -79,7 +79,8 @@ HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HW
     HWY_UNROLL(3)
     for (int64_t part = 0; part < kPanelVectors; ++part) {
       Vec sum = sums[row][part];
-      if constexpr (Accumulates) sum = hn::MulAdd(load(result, row, part), load(decay, 0, part), sum);
+      if constexpr (Accumulates)
+        sum = hn::MulAdd(load(result, row, part), load(decay, 0, part), sum);
       store(sum, result, row, part);
     }
   }

@@ -50,7 +50,8 @@ class Head {
   [[nodiscard]] Row weights(int64_t query) const {
     Row row(k_.size());
     for (int64_t key = 0; key < std::ssize(row); ++key) {
-      const double dot = std::inner_product(q_[query].begin(), q_[query].end(), k_[key].begin(), 0.0);
+      const double dot =
+          std::inner_product(q_[query].begin(), q_[query].end(), k_[key].begin(), 0.0);
       row[key] = input_.effective_scale() * dot + bias(query, key);
     }
     if (std::count(row.begin(), row.end(), -kInfinity) == std::ssize(row)) return {};

@@ -1,0 +1,83 @@
+"""An attention call's tensors, and their way to the core and back without a copy."""
+
+import sys
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from . import _core
+from ._core import Error
+from ._options import whole_number
+
+Array: TypeAlias = Any
+"""A NumPy array or a torch tensor. It cannot be spelled out, because torch is optional."""
+
+
+def is_torch(array: Array) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_on_cpu(array: Array) -> bool:
+    return not is_torch(array) or array.device.type == "cpu"
+
+
+def _for_core(name: str, array: Array) -> object:
+    """The array itself if the core can read it, and otherwise its shape and dtype."""
+    if array is None:
+        return None
+    if is_torch(array):
+        if is_on_cpu(array):
+            return array.detach().resolve_neg()
+        return tuple(array.shape), str(array.dtype).removeprefix("torch.")
+    if not isinstance(array, np.ndarray):
+        raise Error(f"{name} is a {type(array).__name__}; give a NumPy array or a torch tensor")
+    readable = array.dtype.isnative and array.flags.aligned
+    return array if readable else array.astype(array.dtype.newbyteorder("="))
+
+
+@dataclass(frozen=True)
+class Call:
+    """q, k and v are [batch, tokens, heads, dim], or [batch, tokens, heads * dim]."""
+
+    q: Array
+    k: Array
+    v: Array | None = None
+    mask: Array | None = None
+    num_heads: int | None = None
+    scale: float | None = None
+    causal: bool = False
+    query_offset: int | None = None
+
+    @property
+    def on_cpu(self) -> bool:
+        return all(is_on_cpu(array) for array in (self.q, self.k, self.v, self.mask))
+
+    def native(self) -> _core.Call:
+        """The core's view of the call. Making it checks all shapes and dtypes."""
+        if self.q is None or self.k is None:
+            raise Error("q and k cannot be None")
+        try:
+            scale = None if self.scale is None else float(self.scale)
+        except (TypeError, ValueError):
+            raise Error(f"scale={self.scale!r} is not a number") from None
+        heads, offset = self.num_heads, self.query_offset
+        return _core.Call(
+            _for_core("q", self.q),
+            _for_core("k", self.k),
+            _for_core("v", self.v),
+            _for_core("mask", self.mask),
+            None if heads is None else whole_number("num_heads", heads),
+            scale,
+            bool(self.causal),
+            None if offset is None else whole_number("query_offset", offset),
+        )
+
+    def like_q(self, output: Array) -> Array:
+        """Gives a [batch, queries, heads, dim] output the kind and rank of q."""
+        if is_torch(self.q) and not is_torch(output):
+            output = sys.modules["torch"].from_numpy(output).view(self.q.dtype)
+        elif is_torch(output) and not is_torch(self.q):
+            output = output.cpu().numpy()
+        return output.reshape(*output.shape[:2], -1) if self.q.ndim == 3 else output

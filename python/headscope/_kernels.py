@@ -1,0 +1,165 @@
+"""Attention and its profile, for plain tensors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core, _engines
+from ._call import Array, Call
+from ._options import Grid, Indices, fill, index_text, layout_of, probes_of
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """What `profile` found, as NumPy arrays. A value that does not apply is NaN."""
+
+    heads: list[int]
+    """The head numbers along axis 1 of every array."""
+    metrics: dict[str, Floats]
+    """[batch, heads] for each metric."""
+    errors: dict[str, Floats] | None
+    """Standard errors of the metrics, if `sample` was given."""
+    key_map: Floats
+    """[batch, heads, keys]: the mean attention that each key receives."""
+    query_map: Floats
+    """[batch, heads, queries]: each query's focus, from 0 (uniform) to 1 (one key)."""
+    probes: dict[str, Floats]
+    """[batch, heads, queries] for each probe: the attention on its keys."""
+    non_finite: list[tuple[int, int]]
+    """(batch row, head) wherever the input held NaN or infinity."""
+
+    def __repr__(self) -> str:
+        batch, heads, keys = self.key_map.shape
+        kind = "exact" if self.errors is None else "sampled"
+        queries = self.query_map.shape[2]
+        return f"<Profile: {kind}, batch {batch}, {heads} heads, {queries} x {keys} tokens>"
+
+
+def _by_metric(table: Floats) -> dict[str, Floats]:
+    return {name: table[..., i].copy() for i, name in enumerate(_core.METRICS)}
+
+
+def _wrap(result: _core.Profile) -> Profile:
+    errors = result.errors()
+    return Profile(
+        heads=result.heads,
+        metrics=_by_metric(result.metrics()),
+        errors=None if errors is None else _by_metric(errors),
+        key_map=result.key_map(),
+        query_map=result.query_map(),
+        probes=result.probes(),
+        non_finite=result.non_finite,
+    )
+
+
+def _profile_options(
+    grid: Grid | None,
+    extra: Sequence[int],
+    heads: Indices,
+    sample: int | None,
+    seed: int,
+    probes: Mapping[str, Indices] | None,
+) -> _core.ProfileOptions:
+    return fill(
+        _core.ProfileOptions(),
+        layout=layout_of(grid, extra),
+        heads=_core.IndexList(index_text("heads", heads), "head"),
+        sample=sample,
+        seed=seed,
+        probes=probes_of(probes or {}),
+    )
+
+
+def profile(
+    q: Array,
+    k: Array,
+    *,
+    num_heads: int | None = None,
+    grid: Grid | None = None,
+    extra: Sequence[int] = (0, 0),
+    mask: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    query_offset: int | None = None,
+    heads: Indices = "all",
+    sample: int | None = None,
+    seed: int = 0,
+    probes: Mapping[str, Indices] | None = None,
+    engine: str = "auto",
+    threads: int | None = None,
+) -> Profile:
+    """Measures softmax(scale * q.k + mask) for each head, without building the map.
+
+    Args:
+        q, k: NumPy or torch; [batch, tokens, heads, dim], or [batch, tokens, heads * dim].
+        num_heads: Needed for the second shape.
+        grid: (frames, rows, columns) of the tokens. Self-attention then gets positional metrics.
+        extra: The numbers of tokens before and after the grid.
+        mask: Boolean (true keeps) or additive; broadcasts to [batch, heads, queries, keys].
+        scale: 1/sqrt(dim) by default.
+        causal: Whether a query sees no key after its own position.
+        query_offset: If q is a slice of a self-attention's queries, where it starts.
+        heads: Computes only these, such as "0,8-15" or [3, 4].
+        sample: Computes only this many queries a head, and gives standard errors.
+        seed: Chooses the sampled queries.
+        probes: Named sets of keys, such as {"cat": [3, 4]}.
+        engine: "cpu", "torch" (any device), "reference" (float64, slow), or "auto" by device.
+        threads: For the cpu engine; all cores by default. The result does not depend on it.
+    """
+    call = Call(q, k, None, mask, num_heads, scale, causal, query_offset)
+    options = _profile_options(grid, extra, heads, sample, seed, probes)
+    return _wrap(_engines.profile([call], options, engine, threads))
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    num_heads: int | None = None,
+    mask: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    query_offset: int | None = None,
+    backend: str = "auto",
+    threads: int | None = None,
+) -> Array:
+    """The attention output, of q's kind, dtype and layout. It carries no gradient.
+
+    The arguments are those of `profile`, and `backend` takes the names of its engines.
+    """
+    call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
+    return call.like_q(_engines.attention(call, backend, threads))
+
+
+def attention_with_profile(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    num_heads: int | None = None,
+    grid: Grid | None = None,
+    extra: Sequence[int] = (0, 0),
+    mask: Array | None = None,
+    scale: float | None = None,
+    causal: bool = False,
+    query_offset: int | None = None,
+    heads: Indices = "all",
+    sample: int | None = None,
+    seed: int = 0,
+    probes: Mapping[str, Indices] | None = None,
+    engine: str = "auto",
+    threads: int | None = None,
+) -> tuple[Array, Profile]:
+    """`attention` and `profile` together; the cpu engine makes both in one pass.
+
+    The output is always whole: `heads` and `sample` limit only the profile.
+    """
+    call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
+    options = _profile_options(grid, extra, heads, sample, seed, probes)
+    output, result = _engines.attention_with_profile(call, options, engine, threads)
+    return call.like_q(output), _wrap(result)

@@ -1,0 +1,132 @@
+"""Turns the arguments that Python users give into the core's types."""
+
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from . import _core
+from ._core import Error
+
+Indices: TypeAlias = str | int | Iterable[int]
+Names: TypeAlias = str | Iterable[str]
+Targets: TypeAlias = str | Iterable[tuple[int, int]]
+Grid: TypeAlias = str | Sequence[int]
+PathLike: TypeAlias = str | os.PathLike[str]
+
+T = TypeVar("T")
+
+
+def _refuse(name: str, value: object, wanted: str) -> Error:
+    shown = " ".join(repr(value).split())
+    return Error(f"{name}={shown[:60]} is not {wanted}")
+
+
+def fill(target: T, **fields: object) -> T:
+    """Sets the fields that are not None on one of the core's option structs."""
+    for name, value in fields.items():
+        if value is None:
+            continue
+        try:
+            setattr(target, name, value)
+        except TypeError:
+            raise _refuse(name, value, "of a type or size that this option takes") from None
+    return target
+
+
+def whole_number(name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise _refuse(name, value, "a whole number") from None
+    if abs(number) >= 2**31:
+        raise _refuse(name, value, "below 2^31")
+    return number
+
+
+def index_array(name: str, value: Any) -> list[int]:
+    """From a number, numbers, or a boolean array over the tokens."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    try:
+        array = np.asarray(list(value) if isinstance(value, Iterable) else value)
+    except ValueError:
+        raise _refuse(name, value, "a list of whole numbers") from None
+    if array.dtype == np.bool_ and array.ndim > 0:
+        array = np.flatnonzero(array)
+    if array.size > 0 and (array.dtype.kind not in "iu" or array.ndim > 1):
+        raise _refuse(name, value, "a list of whole numbers")
+    return [whole_number(name, index) for index in array.ravel().tolist()]
+
+
+def index_text(name: str, value: Indices) -> str:
+    return value if isinstance(value, str) else ",".join(map(str, index_array(name, value)))
+
+
+def names_text(name: str, value: Names) -> str:
+    try:
+        return value if isinstance(value, str) else ",".join(value)
+    except TypeError:
+        raise _refuse(name, value, "a name or a list of names") from None
+
+
+def targets_text(name: str, value: Targets | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return "|".join(f"{operator.index(block)},{operator.index(head)}" for block, head in value)
+    except (TypeError, ValueError):
+        raise _refuse(name, value, "text such as '24:8,12' or (block, head) pairs") from None
+
+
+def path_of(name: str, value: PathLike) -> Path:
+    try:
+        return Path(value).expanduser()
+    except TypeError:
+        raise _refuse(name, value, "a path") from None
+
+
+def _whole_numbers(name: str, value: Any, count: int, meaning: str) -> list[int]:
+    if not isinstance(value, Iterable) or len(numbers := list(value)) != count:
+        raise _refuse(name, value, meaning)
+    return [whole_number(name, number) for number in numbers]
+
+
+def layout_of(grid: Grid | None, extra: Sequence[int]) -> _core.TokenLayout | None:
+    before, after = _whole_numbers("extra", extra, 2, "(tokens before the grid, tokens after it)")
+    if grid is None:
+        if before or after:
+            raise Error("extra tokens lie around a grid; give grid=(frames, rows, columns) too")
+        return None
+    if isinstance(grid, str):
+        parsed = _core.parse_grid(grid)
+        grid = (parsed.frames, parsed.rows, parsed.columns)
+    meaning = "(frames, rows, columns); an image has 1 frame"
+    frames, rows, columns = _whole_numbers("grid", grid, 3, meaning)
+    layout = _core.TokenLayout(frames, rows, columns, before, after)
+    layout.validate()
+    return layout
+
+
+def probes_of(probes: Mapping[str, Indices]) -> dict[str, _core.IndexList]:
+    if not isinstance(probes, Mapping):
+        raise _refuse("probes", probes, "a mapping from names to keys")
+    return {
+        str(name): _core.IndexList(index_text("probes", keys), f"probe '{name}': key")
+        for name, keys in probes.items()
+    }
+
+
+def parse_targets(text: str, num_blocks: int = 48, num_heads: int = 32) -> list[tuple[int, int]]:
+    """Reads targets such as "24:8,12 | 32:all" into sorted (block, head) pairs.
+
+    The default counts are LTX-2's.
+    """
+    return _core.parse_targets(
+        targets_text("text", text),
+        whole_number("num_blocks", num_blocks),
+        whole_number("num_heads", num_heads),
+    )

@@ -1,0 +1,109 @@
+"""Numbers the blocks of an unknown model from its structure, never from the order of its calls."""
+
+import re
+
+from torch import nn
+
+_ATTENTION_CLASS = re.compile(r"Attention|Attn")
+_CROSS_NAME = re.compile(r"cross|attn2|encoder_attn|multihead_attn", re.IGNORECASE)
+_LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+
+
+def _calls_sdpa(module: nn.Module) -> bool:
+    code = getattr(type(module).forward, "__code__", None)
+    return code is not None and "scaled_dot_product_attention" in code.co_names
+
+
+class Blocks:
+    """Each attention module is a block, in module order. A pair of them in one layer shares its
+    number, as a self-attention and a cross-attention, unless they prove to be of one stream.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        self._paths = {module: path for path, module in model.named_modules()}
+        self._parents = {child: parent for parent in self._paths for child in parent.children()}
+        self._callers = {type(module) for module in self._paths if _calls_sdpa(module)}
+        self._pairs_share = True
+        self._used: dict[nn.Module, int] = {}
+        self._numbers = self._count_off()
+
+    @property
+    def count(self) -> int:
+        return max(self._numbers.values(), default=0) + 1
+
+    def path(self, module: nn.Module) -> str:
+        return self._paths[module] or "the model"
+
+    def known_number(self, module: nn.Module) -> int | None:
+        """None unless the module is taken for an attention."""
+        return self._numbers.get(module)
+
+    def number(self, module: nn.Module) -> int:
+        """The block of a module that was seen to call attention. It never changes afterwards."""
+        if module not in self._numbers:
+            self._callers.add(type(module))
+            if not self._renumber():
+                for unnumbered in self._count_off():
+                    self._numbers.setdefault(unnumbered, self.count)
+        return self._used.setdefault(module, self._numbers[module])
+
+    def separate(self, module: nn.Module) -> int:
+        """Gives every attention a block of its own, if the numbers in use allow it."""
+        if self._pairs_share:
+            self._pairs_share = False
+            del self._used[module]
+            self._renumber()
+        return self.number(module)
+
+    def is_cross(self, module: nn.Module) -> bool:
+        """Whether the module says that it is a cross-attention. Equal token counts cannot."""
+        names = [*self._paths[module].split(".")[-2:], type(module).__name__]
+        flagged = getattr(module, "is_cross_attention", False) is True
+        return flagged or any(_CROSS_NAME.search(name) for name in names if not name.endswith("s"))
+
+    def _renumber(self) -> bool:
+        numbers = self._count_off()
+        keeps_used = all(numbers.get(module) == number for module, number in self._used.items())
+        if keeps_used:
+            self._numbers = numbers
+        return keeps_used
+
+    def _ancestors(self, module: nn.Module) -> list[nn.Module]:
+        parent = self._parents.get(module)
+        return [] if parent is None else [parent, *self._ancestors(parent)]
+
+    def _attention_modules(self) -> list[nn.Module]:
+        """Classes that call SDPA; and, away from those, the innermost that are named attention."""
+        certain = {module for module in self._paths if type(module) in self._callers}
+        named = {
+            module
+            for module in self._paths
+            if _ATTENTION_CLASS.search(type(module).__name__)
+            and certain.isdisjoint(self._ancestors(module))
+        }
+        wrappers = {ancestor for module in certain | named for ancestor in self._ancestors(module)}
+        found = certain | (named - wrappers)
+        return [module for module in self._paths if module in found]
+
+    def _layer(self, module: nn.Module) -> nn.Module | None:
+        """The entry of a list of layers that holds the module."""
+        for part in (module, *self._ancestors(module)):
+            if isinstance(self._parents.get(part), _LISTS):
+                return part
+        return None
+
+    def _count_off(self) -> dict[nn.Module, int]:
+        modules = self._attention_modules()
+        layers = [self._layer(module) for module in modules]
+        numbers: dict[nn.Module, int] = {}
+        block = -1
+        for i, module in enumerate(modules):
+            same_layer = i > 0 and layers[i] is layers[i - 1]
+            if layers[i] is None:
+                is_pair = same_layer and self.is_cross(module) and not self.is_cross(modules[i - 1])
+            else:
+                is_pair = same_layer and layers.count(layers[i]) == 2
+            if not (is_pair and self._pairs_share):
+                block += 1
+            numbers[module] = block
+        return numbers

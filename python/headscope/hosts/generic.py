@@ -1,0 +1,120 @@
+"""Any PyTorch model that calls scaled_dot_product_attention."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _core
+from .._call import Call
+from .._core import Stream
+from .base import Site
+from .blocks import Blocks
+from .hooked import HookedHost, Visit
+
+_TIMESTEP_NAMES = ("timestep", "timesteps", "t", "time", "sigma", "sigmas")
+_CONTEXT_NAMES = ("context", "encoder_hidden_states", "key_value_states", "memory")
+
+_HAVE_FUSED_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
+
+
+def _highest(value: object) -> float | None:
+    if isinstance(value, Tensor):
+        return float(value.detach().max()) if value.numel() > 0 else None
+    return float(value) if isinstance(value, int | float) else None
+
+
+def _has_context(visit: Visit, keys: int) -> bool:
+    """Whether the keys come from a second sequence that the module was given."""
+    arguments = visit.arguments()
+    own = next(iter(arguments.values()), None)
+    contexts = (arguments.get(name) for name in _CONTEXT_NAMES)
+    return any(
+        isinstance(context, Tensor) and context is not own and context.shape[1:2] == (keys,)
+        for context in contexts
+    )
+
+
+class GenericHost(HookedHost):
+    name = "pytorch"
+    streams: tuple[Stream, ...] = (Stream.self, Stream.cross)
+
+    def __init__(self, outer: nn.Module, layout: _core.TokenLayout | None) -> None:
+        model = outer._modules.get("_orig_mod") or outer
+        watched = [part for part in model.modules() if not isinstance(part, torch.jit.ScriptModule)]
+        super().__init__(outer, model, watched)
+        self._layout = layout
+        self._blocks = Blocks(model)
+        self._owners: dict[Site, nn.Module] = {}
+        self._calls: list[_core.CallShape] = []
+        self._silent: list[Site] = []
+        fused = [part for part in model.modules() if isinstance(part, _HAVE_FUSED_PATHS)]
+        inner = {part for whole in fused for part in whole.modules() if part is not whole}
+        self._fused = set(fused) - inner
+
+    def begin_forward(self, visit: Visit) -> None:
+        arguments = visit.arguments()
+        forward = self.sampler.begin_forward()
+        forward.layouts = _core.Stage(self._layout, None)
+        inputs = [value for value in arguments.values() if isinstance(value, Tensor)]
+        forward.input_shape = list(inputs[0].shape[1:]) if inputs else []
+        timesteps = (_highest(arguments.get(name)) for name in _TIMESTEP_NAMES)
+        forward.timestep = next((value for value in timesteps if value is not None), None)
+        if math.isnan(forward.sigma) and (sigma := _highest(arguments.get("sigma"))) is not None:
+            forward.sigma = sigma
+        if self.sampler.guides and self.sampler.context in (None, "cond_uncond"):
+            self.listener.warn(
+                "the pipeline uses guidance but does not say which rows are which, so all are "
+                "labelled cond; choose one with row=, or name them with run.label(passes=...)"
+            )
+        self._calls, self._silent = [], []
+        self.listener.begin_forward(forward)
+
+    def may_be_sliced(self, visit: Visit) -> bool:
+        return not self._blocks.is_cross(visit.module)
+
+    def attention(self, visit: Visit, slices: Sequence[Call]) -> None:
+        module = visit.module
+        first = slices[0]
+        keys = first.k.shape[1]
+        is_square = sum(call.q.shape[1] for call in slices) == keys
+        is_cross = not is_square or self._blocks.is_cross(module) or _has_context(visit, keys)
+        stream = Stream.cross if is_cross else Stream.self
+        site = (stream, self._blocks.number(module))
+        if self._owners.get(site, module) is not module:
+            site = (stream, self._blocks.separate(module))
+        if self._owners.setdefault(site, module) is not module or site in visit.sites:
+            self.listener.warn(
+                f"{stream.name} block {site[1]} ({self._blocks.path(module)}) has several "
+                "attention calls; the later ones are recorded as further evaluations"
+            )
+        visit.sites.append(site)
+
+        if max(x.shape[3] for x in (first.q, first.v) if x is not None) > _core.MAX_HEAD_SIZE:
+            self.listener.warn(
+                f"block {site[1]} is left out: its head size is over {_core.MAX_HEAD_SIZE}"
+            )
+            return
+        self._calls.append(_core.CallShape(*site, [call.native() for call in slices]))
+        self.listener.attention(site, slices, None)
+
+    def end_visit(self, visit: Visit, output: Any) -> Any:
+        module = visit.module
+        if not visit.sites and (block := self._blocks.known_number(module)) is not None:
+            self._silent.append(
+                (Stream.cross if self._blocks.is_cross(module) else Stream.self, block)
+            )
+        if module not in self._fused or module.training:
+            return None
+        # Unwatched, these take a fused path that calls no SDPA and rounds differently. Running
+        # them again is the only way to keep the model's output the same to the bit.
+        with self.unobserved(module):
+            return module.forward(*visit.args, **visit.kwargs)
+
+    def end_forward(self) -> None:
+        if self._calls:
+            blocks, steps = self._blocks.count, self.sampler.steps
+            self.listener.outline(lambda: _core.StageOutline(blocks, self._calls, steps, []))
+        self.listener.end_forward(self._silent)

@@ -1,0 +1,178 @@
+"""The part that hosts share: hooks that tell which module of a model made an attention call."""
+
+import contextlib
+import dataclasses
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._call import Call
+from .base import Listener, Site
+from .sampler import Sampler
+from .sdpa import SdpaMode, join_slices
+
+
+@dataclasses.dataclass
+class Visit:
+    """One call of one module."""
+
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    sites: list[Site] = dataclasses.field(default_factory=list)
+    """Those recorded in it so far."""
+    possible_slices: list[Call] = dataclasses.field(default_factory=list)
+
+    def arguments(self) -> dict[str, Any]:
+        """The arguments by name, as far as the class's `forward` names them."""
+        parameters = list(inspect.signature(type(self.module).forward).parameters)[1:]
+        return dict(zip(parameters, self.args, strict=False)) | self.kwargs
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    return (
+        "_orig_mod" in module._modules
+        or module._compiled_call_impl is not None
+        or hasattr(module.forward, "_torchdynamo_orig_callable")
+    )
+
+
+class HookedHost(ABC):
+    """A host whose attention is PyTorch's scaled_dot_product_attention.
+
+    `model` is the module whose calls are the forwards, and `outer` what the user gave.
+    """
+
+    listener: Listener
+
+    def __init__(self, outer: nn.Module, model: nn.Module, watched: Iterable[nn.Module]) -> None:
+        self.model = model
+        self.sampler = Sampler(model)
+        self._outer = outer
+        self._watched = [module for module in watched if module is not model]
+        self._hooks: dict[nn.Module, list[torch.utils.hooks.RemovableHandle]] = {}
+        self._mode = SdpaMode(self._observe)
+        self._visits: list[Visit] = []
+        self._thread: int | None = None
+
+    @abstractmethod
+    def begin_forward(self, visit: Visit) -> None: ...
+
+    @abstractmethod
+    def attention(self, visit: Visit, slices: Sequence[Call]) -> None: ...
+
+    @abstractmethod
+    def end_forward(self) -> None: ...
+
+    def may_be_sliced(self, visit: Visit) -> bool:
+        return True
+
+    def end_visit(self, visit: Visit, output: Any) -> Any:
+        """May return an output to stand in for the module's."""
+        return None
+
+    def describe_model(self) -> dict[str, Any]:
+        described: dict[str, Any] = {"name": type(self.model).__name__}
+        if (weight := next(self.model.parameters(), None)) is not None:
+            described |= {"dtype": str(weight.dtype), "device": str(weight.device)}
+        config: Any = getattr(self.model, "config", None)
+        config = config.to_dict() if hasattr(config, "to_dict") else config
+        if isinstance(config, Mapping):
+            described |= {"config": dict(config), "source": config.get("_name_or_path", "")}
+        return described
+
+    @contextlib.contextmanager
+    def attached(self, listener: Listener) -> Iterator[None]:
+        self.listener = listener
+        with contextlib.ExitStack() as stack:
+            if any(_is_compiled(module) for module in self._outer.modules()):
+                stack.enter_context(torch.compiler.set_stance("force_eager"))
+                listener.warn(
+                    "the model is compiled, and compilation hides attention calls; it runs "
+                    "uncompiled during the capture, so its output may differ by rounding"
+                )
+            stack.enter_context(self.sampler.attached())
+            stack.callback(self._reset)
+            stack.callback(self._remove_hooks, [self.model, *self._watched])
+            self._add_hooks([self.model, *self._watched])
+            yield
+
+    @contextlib.contextmanager
+    def unobserved(self, module: nn.Module) -> Iterator[None]:
+        """Takes every trace of this host off a module and its parts for a while."""
+        parts = [part for part in module.modules() if part in self._hooks]
+        self._mode.stop()
+        self._remove_hooks(parts)
+        try:
+            yield
+        finally:
+            self._add_hooks(parts)
+            self._mode.start()
+
+    def _add_hooks(self, modules: Iterable[nn.Module]) -> None:
+        for module in modules:
+            self._hooks[module] = [
+                module.register_forward_pre_hook(self._enter, with_kwargs=True),
+                module.register_forward_hook(self._leave, prepend=True),
+            ]
+            if module is self.model:
+                self._hooks[module].append(
+                    module.register_forward_hook(self._end, always_call=True)
+                )
+
+    def _remove_hooks(self, modules: Iterable[nn.Module]) -> None:
+        for module in modules:
+            for handle in self._hooks.pop(module, []):
+                handle.remove()
+
+    def _reset(self) -> None:
+        self._mode.stop()
+        self._visits.clear()
+        self._thread = None
+
+    def _in_forward(self) -> bool:
+        return self._thread == threading.get_ident()
+
+    def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        visit = Visit(module, args, kwargs)
+        if module is self.model and (self._thread is None or self._in_forward()):
+            self._reset()  # KeyboardInterrupt skips even the hooks that are always called.
+            self.begin_forward(visit)
+            self._thread = threading.get_ident()
+            self._mode.start()
+        if self._in_forward():
+            self._visits.append(visit)
+
+    def _observe(self, call: Call) -> None:
+        if not self._in_forward():
+            return
+        visit = self._visits[-1]
+        if call.q.shape[1] < call.k.shape[1] and self.may_be_sliced(visit):
+            # A model that slices to save memory may write the output over q.
+            visit.possible_slices.append(dataclasses.replace(call, q=call.q.clone()))
+        else:
+            self.attention(visit, [call])
+
+    def _leave(self, module: nn.Module, args: object, output: Any) -> Any:
+        if not self._in_forward() or all(visit.module is not module for visit in self._visits):
+            return None
+        visit = self._visits.pop()
+        while visit.module is not module:  # The model caught an exception from one of its parts.
+            visit = self._visits.pop()
+        for slices in join_slices(visit.possible_slices):
+            self.attention(visit, slices)
+        replacement = self.end_visit(visit, output)
+        if module is self.model:
+            self._reset()
+            self.end_forward()
+        return replacement
+
+    def _end(self, module: nn.Module, args: object, output: object) -> None:
+        """Runs after a forward that failed, too."""
+        if self._in_forward():
+            self._reset()

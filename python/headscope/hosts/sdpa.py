@@ -1,0 +1,98 @@
+"""Sees calls of scaled_dot_product_attention, and leaves their results alone."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, overrides
+
+from .._call import Call
+
+_SDPA = torch._C._nn.scaled_dot_product_attention
+_PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+
+
+def _as_call(arguments: dict[str, Any]) -> Call:
+    """From SDPA's [..., heads, tokens, dim] to [batch, tokens, heads, dim]."""
+    tensors = [arguments[name].detach() for name in ("query", "key", "value")]
+    device = tensors[0].device.type
+    if torch.amp.autocast_mode.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        tensors = [tensor.to(torch.get_autocast_dtype(device)) for tensor in tensors]
+    rank = max(tensor.ndim for tensor in tensors)
+
+    def with_heads(tensor: Tensor) -> Tensor:
+        tensor = tensor[(None,) * (max(rank, 3) - tensor.ndim)]
+        return tensor.unsqueeze(1) if rank < 4 else tensor
+
+    tensors = [with_heads(tensor) for tensor in tensors]
+    batch = [max(sizes) for sizes in zip(*(tensor.shape[:-3] for tensor in tensors), strict=True)]
+
+    def with_one_batch_axis(tensor: Tensor) -> Tensor:
+        return tensor.expand(*batch, -1, -1, -1).flatten(0, -4)
+
+    q, k, v = (with_one_batch_axis(tensor).transpose(1, 2) for tensor in tensors)
+    mask = arguments.get("attn_mask")
+    return Call(
+        q,
+        k,
+        v,
+        mask=None if mask is None else with_one_batch_axis(with_heads(mask.detach())),
+        scale=arguments.get("scale"),
+        causal=arguments.get("is_causal", False),
+    )
+
+
+class SdpaMode(overrides.TorchFunctionMode):
+    """Tells `observe` of each call on this thread, between `start` and `stop`."""
+
+    def __init__(self, observe: Callable[[Call], None]) -> None:
+        super().__init__()
+        self._observe = observe
+
+    def start(self) -> None:
+        overrides._push_mode(self)
+
+    def stop(self) -> None:
+        """Takes this mode out wherever it is: an interrupt can leave others above it."""
+        above = []
+        while self in overrides._get_current_function_mode_stack():
+            above.append(overrides._pop_mode())
+        for mode in reversed(above[:-1]):
+            overrides._push_mode(mode)
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Sequence[type],
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func is F.multi_head_attention_forward and hasattr(overrides, "redispatch_function"):
+            with self:  # A mode is off inside the function it handles, and SDPA is in there.
+                return overrides.redispatch_function(func, types, args, kwargs)
+        result = func(*args, **kwargs)
+        if func is _SDPA:
+            arguments = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+            if not arguments["query"].is_nested and result.numel() > 0:
+                self._observe(_as_call(arguments))
+        return result
+
+
+def join_slices(calls: Sequence[Call]) -> Iterator[list[Call]]:
+    """Groups the consecutive calls whose queries add up to their keys: a sliced self-attention."""
+    first = 0
+    while first < len(calls):
+        keys = calls[first].k.shape[1]
+        slices: list[Call] = []
+        offset = 0
+        for call in calls[first:]:
+            if offset >= keys or call.k.shape != calls[first].k.shape:
+                break
+            slices.append(dataclasses.replace(call, query_offset=offset))
+            offset += call.q.shape[1]
+        group = slices if offset == keys else [calls[first]]
+        first += len(group)
+        yield group

@@ -1,0 +1,149 @@
+// Recording, saving and reading back, with no Python involved.
+#include <fstream>
+#include <sstream>
+
+#include "cases.h"
+#include "support.h"
+
+namespace headscope::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+Case masked_case() {
+  Case spec;
+  spec.dim = 4;
+  spec.mask = "bool";
+  spec.mask_axes = "k";
+  spec.options.layout = TokenLayout{2, 2, 3};
+  return spec;
+}
+
+/// Step n sees the problem of seed n.
+headscope::Run record(const CaptureOptions& options, int steps) {
+  const Case spec = masked_case();
+  Recorder recorder(options, {Stream::kSelf}, "{}");
+  for (int step = 0; step < steps; ++step) {
+    recorder.begin_forward({.layouts = {.video = spec.options.layout}});
+    recorder.record(Stream::kSelf, 3, {&Problem(spec, step).input(), 1});
+  }
+  recorder.finish();
+  return *recorder.run();
+}
+
+std::string read_file(const fs::path& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+void write_file(const fs::path& path, const std::string& bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
+}
+
+TEST(RunFile, HoldsWhatWasRecorded) {
+  const TemporaryFolder folder;
+  save_run(record({.keep_qkv = "3:1", .maps = "steps"}, 3), folder.path() / "run");
+  const headscope::Run run = load_run(folder.path() / "run");
+
+  const Problem problem(masked_case(), 2);
+  const Profile expected = profile(problem.input(), masked_case().options, {}, Engine::kReference);
+  const HeadQuery head{.block = 3, .head = 1, .step = 2};
+  EXPECT_TRUE(is_close(key_map(run, head), expected.key_map[0][1], 1e-3));
+  EXPECT_NEAR(metric_rows(run, {.heads = "1", .steps = "2"}).at(0).values[kTube],
+              expected.metrics.values<float>({0, 1})[kTube], kTolerance);
+
+  const Tensor map = attention_map(run, head);
+  const Tensor column_means = Tensor::full({12}, 0);
+  for (int64_t i = 0; i < map.size(); ++i) {
+    column_means.values<float>()[i % 12] += map.values<float>()[i] / 12;
+  }
+  EXPECT_TRUE(is_close(column_means, expected.key_map[0][1]));
+}
+
+TEST(RunFile, IsTheSameSpilledOrNotAndAfterReloading) {
+  const TemporaryFolder folder;
+  CaptureOptions options{.keep_qk = "all", .spill_dir = folder.path() / "spill"};
+  const headscope::Run in_memory = record(options, 3);
+  options.memory_budget = "500";
+  headscope::Run spilled = record(options, 3);
+  EXPECT_TRUE(fs::exists(folder.path() / "spill"));
+  spilled.info = in_memory.info;
+
+  save_run(in_memory, folder.path() / "a");
+  save_run(spilled, folder.path() / "b");
+  EXPECT_EQ(read_file(folder.path() / "a"), read_file(folder.path() / "b"));
+  save_run(load_run(folder.path() / "b"), folder.path() / "c");
+  EXPECT_EQ(read_file(folder.path() / "a"), read_file(folder.path() / "c"));
+}
+
+TEST(RunFile, AStoppedSaveLeavesTheOldFileAndNothingElse) {
+  const TemporaryFolder folder;
+  write_file(folder.path() / "run", "old");
+  const auto stop = [](double share) {
+    if (share > 0.5) throw Error("stopped");
+  };
+  expect_error([&] { save_run(record({}, 2), folder.path() / "run", stop); }, "stopped");
+  EXPECT_EQ(read_file(folder.path() / "run"), "old");
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(RunFile, EveryCutIsRefused) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "run";
+  save_run(record({}, 1), path);
+  const std::string whole = read_file(path);
+  for (size_t length = 0; length < whole.size(); ++length) {
+    write_file(path, whole.substr(0, length));
+    EXPECT_THROW(static_cast<void>(load_run(path)), FileError) << length;
+  }
+}
+
+TEST(RunFile, DamageGivesAnErrorOrARunButNeverACrash) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "run";
+  save_run(record({.keep_qkv = "3:1", .sample = 4}, 2), path);
+  const std::string whole = read_file(path);
+  int refused = 0;
+  for (size_t place = 0; place < whole.size(); ++place) {
+    std::string damaged = whole;
+    damaged[place] = static_cast<char>(damaged[place] ^ (1 << (place % 8)));
+    write_file(path, damaged);
+    try {
+      const headscope::Run run = load_run(path);
+      static_cast<void>(describe_run(run));
+      static_cast<void>(metric_rows(run));
+      static_cast<void>(key_map(run, {3, 1}));
+      static_cast<void>(attention_map(run, {3, 1}));
+    } catch (const Error&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+TEST(RunFile, ANewerFormatSaysSo) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "run";
+  save_run(record({}, 1), path);
+  std::string bytes = read_file(path);
+  const std::string key = R"("headscope_format":")";
+  bytes[bytes.find(key) + key.size()] = '9';
+  write_file(path, bytes);
+  expect_error([&] { static_cast<void>(load_run(path)); }, "upgrade Headscope");
+}
+
+TEST(Table, KeepsTextAsTextAndMissingValuesEmpty) {
+  const Table table{{"name", "value"}, 1, [](int64_t) {
+                      return std::vector<Cell>{"=1,\"x\"", NAN};
+                    }};
+  std::ostringstream csv;
+  write_table(table, TableFormat::kCsv, csv);
+  EXPECT_EQ(csv.str(), "name,value\n\"'=1,\"\"x\"\"\",\n");
+  std::ostringstream json;
+  write_table(table, TableFormat::kJson, json);
+  EXPECT_EQ(json.str(), "[\n  {\"name\": \"=1,\\\"x\\\"\", \"value\": null}\n]\n");
+}
+
+}  // namespace
+}  // namespace headscope::testing

@@ -1,0 +1,64 @@
+"""Headscope as others get it: a wheel, a git URL and a CMake package. Each compiles it anew."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+pytestmark = pytest.mark.packaging
+
+PROFILE_UNIFORM = """
+import numpy as np, headscope as hs
+q = np.zeros((1, 8, 1, 4))
+print(hs.profile(q, q, grid=(2, 2, 2)).metrics["spatial"].item())
+"""
+
+
+def run(*line, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
+    """`pip install git+...` is these two steps: build the wheel from a clone, then install it."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
+    scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
+    run(scripts / "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    [wheel] = tmp_path.glob("headscope-*.whl")
+    run(scripts / "pip", "install", wheel, cwd=tmp_path)
+
+    assert run(scripts / "python", "-c", PROFILE_UNIFORM, cwd=tmp_path) == "0.5\n"
+    fixture = ROOT / "tests/fixtures/format1.safetensors"
+    assert "grid 2x3x4" in run(scripts / "headscope", "inspect", fixture, cwd=tmp_path)
+
+
+def test_cmake_alone_installs_a_package_and_the_command(tmp_path):
+    prefix = tmp_path / "prefix"
+    run("cmake", "-S", ROOT, "-B", "library", "-G", "Ninja", cwd=tmp_path)
+    run("cmake", "--build", "library", cwd=tmp_path)
+    run("cmake", "--install", "library", "--prefix", prefix, cwd=tmp_path)
+    shutil.rmtree(tmp_path / "library")
+    assert run(prefix / "bin/headscope", "--version", cwd=tmp_path).startswith("headscope ")
+
+    example = ROOT / "examples/cpp"
+    run(
+        "cmake",
+        "-S",
+        example,
+        "-B",
+        "user",
+        "-G",
+        "Ninja",
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        cwd=tmp_path,
+    )
+    run("cmake", "--build", "user", cwd=tmp_path)
+    assert "own frame: 0.25" in run(tmp_path / "user/profile_example", cwd=tmp_path)
