@@ -15,6 +15,7 @@
 #include "core/paths.h"
 #include "kernels/plan.h"
 #include "store/arrays.h"
+#include "store/platform.h"
 
 namespace headscope {
 namespace {
@@ -83,6 +84,16 @@ struct Recorder::State {
     store.check_room(bytes);
   }
 
+  /// A record's small allocations land beside the host's large, aligned ones. glibc then cannot
+  /// reuse the holes that those leave, and the process would grow by a tensor at every call.
+  void keep_heap_small(const CallShape& call) {
+    constexpr int64_t kBytesBetweenReleases = 32'000'000;
+    unreleased += call.batch * call.queries * call.heads * call.head_size * size_of(call.dtype);
+    if (unreleased < kBytesBetweenReleases) return;
+    platform::release_freed_memory();
+    unreleased = 0;
+  }
+
   Filter filter;
   BulkStore store;
   MapKeeper maps;
@@ -93,6 +104,7 @@ struct Recorder::State {
   std::set<std::string_view> passes_seen;
   std::set<std::string_view> streams_seen;
   int64_t used_before_stage = 0;
+  int64_t unreleased = 0;
   int non_finite_sites = 0;
 };
 
@@ -223,6 +235,7 @@ void Recorder::add(const Request& request, const Profile& profile,
     warn_of_non_finite(record, profile, batch);
     state_->maps.insert(std::move(record), profile, batch, *run());
   }
+  state_->keep_heap_small(request.call);
 }
 
 void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, int batch) {

@@ -7,7 +7,7 @@
 
 #include "store/file.h"
 
-/// The few file operations that differ between POSIX and Windows.
+/// The few operations that differ between POSIX and Windows.
 namespace headscope::platform {
 
 [[nodiscard]] MappedFile map(const std::filesystem::path& path, std::error_code& error);
@@ -17,6 +17,9 @@ namespace headscope::platform {
 
 [[nodiscard]] bool sync(std::FILE* file);
 [[nodiscard]] bool seek(std::FILE* file, int64_t offset);
+
+/// Hands freed heap pages back to the system, where the allocator would sit on them.
+void release_freed_memory();
 
 /// Empty if the environment does not say.
 [[nodiscard]] std::filesystem::path user_cache();

@@ -9,6 +9,10 @@
 #include <cerrno>
 #include <cstdlib>
 
+#if defined(__GLIBC__)
+#include <malloc.h>
+#endif
+
 namespace headscope::platform {
 
 MappedFile map(const std::filesystem::path& path, std::error_code& error) {
@@ -40,6 +44,12 @@ bool sync(std::FILE* file) {
 
 bool seek(std::FILE* file, int64_t offset) {
   return fseeko(file, offset, SEEK_SET) == 0;
+}
+
+void release_freed_memory() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
 }
 
 std::filesystem::path user_cache() {

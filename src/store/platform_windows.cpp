@@ -42,6 +42,8 @@ bool seek(std::FILE* file, int64_t offset) {
   return _fseeki64(file, offset, SEEK_SET) == 0;
 }
 
+void release_freed_memory() {}
+
 std::filesystem::path user_cache() {
   const wchar_t* folder = _wgetenv(L"LOCALAPPDATA");
   return folder != nullptr ? folder : L"";

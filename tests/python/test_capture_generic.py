@@ -279,15 +279,22 @@ def test_a_model_compiled_and_run_before_is_recorded(model):
     assert entropies(run) == entropies(plain)
 
 
-@pytest.mark.parametrize("warm", [True, False])
-def test_compilation_that_the_capture_cannot_see_is_an_error_that_names_it(model, warm):
+def test_compiled_code_that_the_capture_cannot_see_is_an_error_that_names_it(model):
     torch.compiler.reset()
     compiled = torch.compile(lambda x: model(x), backend="eager")
-    if warm:
-        compiled(tokens())
+    compiled(tokens())
     with pytest.raises(hs.Error, match="compiled"), hs.capture(model):
         compiled(tokens())
     assert_untouched(model)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_compiling_during_the_capture_still_records(model):
+    torch.compiler.reset()
+    with hs.capture(model) as run:
+        model(tokens())
+        torch.compile(lambda x: model(x), backend="eager")(tokens())
+    assert entropies(run, steps=1) == entropies(run, steps=0)
 
 
 def test_a_run_with_nothing_in_it_is_an_error(model):

@@ -49,6 +49,7 @@ struct Chunk {
 HWY_NOINLINE void score_chunk(const Block& block, const Chunk& chunk, const Panel& panel,
                               float* scores) {
   for (int64_t key = 0; key < chunk.keys; key += kTileRows) {
+    prefetch<kTileRows>(scores + (key + kTileRows) * kPanelWidth);
     multiply_tile<false>(block.packed.k + (chunk.first_key + key) * block.head_size, panel.q,
                          block.head_size, nullptr, scores + key * kPanelWidth);
   }

@@ -16,8 +16,11 @@
 
 namespace headscope::cpu {
 
-/// A chunk's scores and a panel's queries fit the L1 cache together at head size 128.
-inline constexpr int64_t kChunkKeys = 128;
+/// As many keys as leave a panel's scores in L1 (24 kB with AVX2) for the product with v.
+inline constexpr int64_t kChunkKeys = 256;
+
+/// How far ahead the kernels ask for powers. Their buffer has this many entries to spare.
+inline constexpr int64_t kPrefetchKeys = 64;
 
 /// Scores are kept in base 2, which spares the exponential a multiplication.
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;

@@ -68,7 +68,7 @@ BlockWorker::BlockWorker(const JobContext& context, int64_t max_panels)
       {&Panel::position, 3},
       {&Panel::frame_mass, positional ? job_.plan->layout->frames + 1 : 1},
       {&Panel::columns, job_.plan != nullptr ? column_count(*job_.plan) : 0},
-      {&Panel::powers, (block_.keeps_powers ? context.chunks : 1) * kChunkKeys}};
+      {&Panel::powers, (block_.keeps_powers ? context.chunks : 1) * kChunkKeys + kPrefetchKeys}};
   int64_t entries = 0;
   for (const auto& [buffer, length] : buffers) {
     entries += length;

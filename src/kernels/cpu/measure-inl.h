@@ -38,6 +38,7 @@ HWY_NOINLINE void sum_keys(const Block& block, int64_t begin, int64_t end, int64
         sum[part] = zero();
       }
       for (int64_t key = 0; key < keys; ++key) {
+        prefetch<1>(powers + (key + kPrefetchKeys) * kPanelWidth);
         Vec mass = hn::Load(kFloats, by_lane + key * kLanes);
         for (int64_t part = 0; part < kPanelVectors; ++part) {
           const Vec power = load(powers, key, part);

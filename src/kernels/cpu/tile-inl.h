@@ -7,6 +7,7 @@
 #define HEADSCOPE_TILE_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -34,6 +35,16 @@ HWY_INLINE Vec load(const float* buffer, int64_t index, int64_t part) {
 
 HWY_INLINE void store(Vec value, float* buffer, int64_t index, int64_t part) {
   hn::Store(value, kFloats, buffer + index * kPanelWidth + part * kLanes);
+}
+
+/// Asks for some entries of a panel buffer. The powers of a block outgrow L2, and asking ahead
+/// gains a few percent where L3 is shared with other work.
+template <int64_t Entries>
+HWY_INLINE void prefetch(const float* buffer) {
+  constexpr int64_t kFloatsPerLine = 16;
+  for (int64_t offset = 0; offset < Entries * kPanelWidth; offset += kFloatsPerLine) {
+    hwy::Prefetch(buffer + offset);
+  }
 }
 
 HWY_INLINE Vec splat(float value) {
