@@ -60,10 +60,9 @@ target_link_libraries(headscope_command PRIVATE headscope_cli)
 target_link_options(headscope_command PRIVATE $<$<BOOL:${MINGW}>:-municode>)
 set_target_properties(headscope_command PROPERTIES OUTPUT_NAME headscope)
 
+include(cmake/Install.cmake)
 if(SKBUILD)
   include(cmake/Python.cmake)
-else()
-  include(cmake/Install.cmake)
 endif()
 
 if(HEADSCOPE_TESTS)

@@ -1,6 +1,7 @@
 # The library, its headers, the command, and a package for find_package(headscope).
 include(CMakePackageConfigHelpers)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME cpp)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/headscope)
 install(TARGETS headscope EXPORT headscope-targets)
 install(TARGETS headscope_command)

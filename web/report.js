@@ -4,7 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const byId = (id) => document.getElementById(id);
 
 const VIEW_FIELDS = ["stage", "stream", "pass", "evaluation"];
-const MARGIN = { left: 44, top: 4, right: 66, bottom: 38 };
+const MARGIN = { left: 44, top: 4, right: 72, bottom: 38 };
 const PLOT = { width: 288, minHeight: 120, maxHeight: 432 };
 // Viridis, at even steps.
 const COLOURS = [
@@ -222,7 +222,10 @@ function render() {
   const view = chooseView();
   const labels = view.steps.map((_, index) => stepLabel(view, index));
   const step = offer("step", view.steps, labels, 0);
-  const figures = view.metrics.map((metric) => makeFigure(view, metric, step));
+  // A metric that is the same everywhere, such as `temporal` for an image, goes to the end.
+  const isConstant = (metric) => new Set(cellsOf(view, metric, "values", 0)).size === 1;
+  const metrics = [...view.metrics].sort((a, b) => isConstant(a) - isConstant(b));
+  const figures = metrics.map((metric) => makeFigure(view, metric, step));
   if (figures.length === 0) figures.push(element("p", "No head has a value here."));
   byId("heatmaps").replaceChildren(...figures);
 }

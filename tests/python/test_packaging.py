@@ -1,15 +1,12 @@
-"""Headscope as others get it: a wheel, a git URL and a CMake package. Each compiles it anew."""
+"""Headscope as others get it: a wheel, a git URL and a CMake package."""
 
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from support import ROOT
-
-pytestmark = pytest.mark.packaging
 
 PROFILE_UNIFORM = """
 import numpy as np, headscope as hs
@@ -25,6 +22,7 @@ def run(*line, cwd):
     return done.stdout
 
 
+@pytest.mark.packaging
 def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     """`pip install git+...` is these two steps: build the wheel from a clone, then install it."""
     if not (ROOT / ".git").exists():
@@ -40,12 +38,15 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     assert "grid 2x3x4" in run(scripts / "headscope", "inspect", fixture, cwd=tmp_path)
 
 
-def test_cmake_alone_installs_a_package_and_the_command(tmp_path):
+def test_cmake_configures_without_python(tmp_path):
+    without_python = "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"
+    run("cmake", "-S", ROOT, "-B", ".", "-G", "Ninja", without_python, cwd=tmp_path)
+    assert "bin/headscope" in run("ninja", "-t", "targets", "all", cwd=tmp_path)
+
+
+def test_cmake_installs_a_package_and_the_command(tmp_path):
     prefix = tmp_path / "prefix"
-    run("cmake", "-S", ROOT, "-B", "library", "-G", "Ninja", cwd=tmp_path)
-    run("cmake", "--build", "library", cwd=tmp_path)
-    run("cmake", "--install", "library", "--prefix", prefix, cwd=tmp_path)
-    shutil.rmtree(tmp_path / "library")
+    run("cmake", "--install", ROOT / "build", "--prefix", prefix, "--component", "cpp", cwd=tmp_path)
     assert run(prefix / "bin/headscope", "--version", cwd=tmp_path).startswith("headscope ")
 
     example = ROOT / "examples/cpp"

@@ -54,7 +54,8 @@ def record(**options):
 def test_each_stream_has_a_heatmap_of_each_of_its_metrics(tmp_path):
     run = record()
     own, cross = evaluate(run, tmp_path, '[texts("h2"), (choose("stream", "cross"), texts("h2"))]')
-    assert own == list(run.metrics()[0])[8:]
+    assert sorted(own) == sorted(list(run.metrics()[0])[8:])
+    assert own[-1] == "extra"
     assert cross == ["entropy", "entropy_norm", "sink"]
 
 

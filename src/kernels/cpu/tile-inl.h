@@ -68,10 +68,10 @@ HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HW
                               float* HWY_RESTRICT result) {
   Vec sums[kTileRows][kPanelVectors];
   HWY_UNROLL(8)
-  for (int64_t row = 0; row < kTileRows; ++row) {
+  for (auto& row : sums) {
     HWY_UNROLL(3)
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      sums[row][part] = zero();
+    for (Vec& sum : row) {
+      sum = zero();
     }
   }
   HWY_UNROLL(4)
