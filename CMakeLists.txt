@@ -29,8 +29,9 @@ target_link_libraries(headscope_private INTERFACE fmt::fmt-header-only nlohmann_
 if(MSVC)
   target_compile_options(headscope_private INTERFACE /utf-8 /W3 /bigobj)
 else()
+  # GCC 12 reports overlaps that are not there inside std::string.
   target_compile_options(headscope_private INTERFACE
-    -Wall -Wextra $<$<BOOL:${HEADSCOPE_WERROR}>:-Werror>)
+    -Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADSCOPE_WERROR}>:-Werror>)
 endif()
 target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:NOMINMAX>)
 

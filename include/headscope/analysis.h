@@ -21,9 +21,12 @@ struct MetricsQuery {
   std::string passes = "all";
   std::optional<int> stage = {};
   std::optional<int> evaluation = {};
-  std::optional<int> row = {};      ///< Otherwise the rows of a pass are averaged.
-  bool mean_steps = false;          ///< Average the steps too.
-  std::optional<Metric> sort = {};  ///< Highest first; ties go to the lower block, then head.
+  std::optional<int> row = {};  ///< Otherwise the rows of a pass are averaged.
+  bool mean_steps = false;      ///< Average the steps too.
+
+  /// Ranks, highest first; ties go to the lower block, then head. A ranking takes the last stage
+  /// and evaluation 0 unless told otherwise.
+  std::optional<Metric> sort = {};
   bool ascending = false;
   std::optional<int> top = {};
 };
@@ -55,6 +58,7 @@ struct HeadQuery {
 
 /// A sentence that names the stage or evaluation taken by default, if the run has others.
 [[nodiscard]] std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query);
+[[nodiscard]] std::optional<std::string> note_defaults(const Run& run, const MetricsQuery& query);
 
 /// fp32 [keys] and [queries].
 [[nodiscard]] Tensor key_map(const Run& run, const HeadQuery& query);

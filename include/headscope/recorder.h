@@ -119,6 +119,9 @@ class Recorder {
   /// Adds to the run's warnings, unless it is there already.
   void warn(const std::string& warning);
 
+  /// Merges a JSON object into the run's description.
+  void describe(std::string_view info);
+
   /// Marks the run complete. Throws if it has no records.
   void finish();
 

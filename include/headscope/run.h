@@ -63,6 +63,9 @@ struct Run {
   [[nodiscard]] std::vector<Stream> streams() const;
 };
 
+/// Throws UsageError if saving there would replace tensors that are not a run, such as weights.
+void check_run_output(const std::filesystem::path& path);
+
 /// Writes to a temporary name, flushes and renames, so an existing file is replaced whole or not
 /// at all.
 void save_run(const Run& run, const std::filesystem::path& path, const Progress& progress = {});

@@ -61,6 +61,9 @@ class Tensor {
   [[nodiscard]] std::byte* data() const { return data_.get(); }
   [[nodiscard]] TensorView view() const { return TensorView::contiguous(data(), dtype_, shape_); }
 
+  /// A copy with aligned memory of its own, so that keeping it keeps no larger tensor alive.
+  [[nodiscard]] Tensor clone() const;
+
   /// One entry of the first axis, sharing this tensor's memory.
   [[nodiscard]] Tensor operator[](int64_t index) const;
 

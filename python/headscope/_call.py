@@ -28,6 +28,8 @@ def _for_core(name: str, array: Array) -> object:
     if array is None:
         return None
     if is_torch(array):
+        if array.is_nested or str(array.layout) != "torch.strided":
+            raise Error(f"{name} is sparse or nested; make it a dense tensor")
         if is_on_cpu(array):
             return array.detach().resolve_neg()
         return tuple(array.shape), str(array.dtype).removeprefix("torch.")

@@ -16,6 +16,7 @@ from ._options import (
     layout_of,
     names_text,
     path_of,
+    plain_text,
     probes_of,
     targets_text,
 )
@@ -93,7 +94,7 @@ def capture(
         keep_steps=index_text("keep_steps", keep_steps),
         sample=sample,
         seed=seed,
-        probes=_probes_by_stream(probes or {}),
+        probes=None if probes is None else _probes_by_stream(probes),
         maps=maps,
         memory_budget=str(memory_budget),
         disk_budget=None if disk_budget is None else str(disk_budget),
@@ -106,5 +107,5 @@ def capture(
         raise Error(f"capture needs PyTorch: {error}") from error
 
     host = host_for(model, layout_of(grid, extra))
-    with Session(host, options, engine, threads, str(note), quiet).recording() as run:
+    with Session(host, options, engine, threads, plain_text(note), quiet).recording() as run:
         yield run

@@ -70,7 +70,7 @@ def _profile_options(
         heads=_core.IndexList(index_text("heads", heads), "head"),
         sample=sample,
         seed=seed,
-        probes=probes_of(probes or {}),
+        probes=probes_of(probes),
     )
 
 

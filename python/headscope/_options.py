@@ -48,15 +48,15 @@ def whole_number(name: str, value: Any) -> int:
 
 
 def index_array(name: str, value: Any) -> list[int]:
-    """From a number, numbers, or a boolean array over the tokens."""
+    """From one number or several."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     try:
         array = np.asarray(list(value) if isinstance(value, Iterable) else value)
     except ValueError:
         raise _refuse(name, value, "a list of whole numbers") from None
-    if array.dtype == np.bool_ and array.ndim > 0:
-        array = np.flatnonzero(array)
+    if array.dtype == np.bool_:
+        raise Error(f"{name} takes numbers, not booleans; for a mask, give np.flatnonzero(mask)")
     if array.size > 0 and (array.dtype.kind not in "iu" or array.ndim > 1):
         raise _refuse(name, value, "a list of whole numbers")
     return [whole_number(name, index) for index in array.ravel().tolist()]
@@ -80,6 +80,11 @@ def targets_text(name: str, value: Targets | None) -> str:
         return "|".join(f"{operator.index(block)},{operator.index(head)}" for block, head in value)
     except (TypeError, ValueError):
         raise _refuse(name, value, "text such as '24:8,12' or (block, head) pairs") from None
+
+
+def plain_text(value: object) -> str:
+    """Without the lone surrogates that UTF-8 cannot hold."""
+    return str(value).encode(errors="replace").decode()
 
 
 def path_of(name: str, value: PathLike) -> Path:
@@ -111,7 +116,9 @@ def layout_of(grid: Grid | None, extra: Sequence[int]) -> _core.TokenLayout | No
     return layout
 
 
-def probes_of(probes: Mapping[str, Indices]) -> dict[str, _core.IndexList]:
+def probes_of(probes: Mapping[str, Indices] | None) -> dict[str, _core.IndexList]:
+    if probes is None:
+        return {}
     if not isinstance(probes, Mapping):
         raise _refuse("probes", probes, "a mapping from names to keys")
     return {

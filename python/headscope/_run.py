@@ -11,7 +11,18 @@ from typing_extensions import Unpack
 from . import _core
 from ._core import Error
 from ._kernels import Floats
-from ._options import Indices, Names, PathLike, fill, index_array, index_text, names_text, path_of
+from ._options import (
+    Indices,
+    Names,
+    PathLike,
+    fill,
+    index_array,
+    index_text,
+    names_text,
+    path_of,
+    plain_text,
+    whole_number,
+)
 
 
 class CaptureWarning(UserWarning):
@@ -83,7 +94,8 @@ class Run:
         and each metric. A sampled run adds `<metric>_error`.
 
         The videos of a batch are averaged unless `row` chooses one, and `mean_steps` averages the
-        steps too. `sort` ranks by a metric, highest first, and `top` keeps the first rows.
+        steps too. `sort` ranks by a metric, highest first, and `top` keeps the first rows. A
+        ranking takes the last stage and evaluation 0 unless others are chosen.
         """
         query = fill(
             _core.MetricsQuery(),
@@ -101,6 +113,8 @@ class Run:
         )
         if sort is not None:
             query.sort_by(str(sort))
+        if note := self._native.note_defaults(query):
+            warnings.warn(note, stacklevel=2)
         return self._native.metrics(query)
 
     def key_map(self, block: int, head: int, **where: Unpack[Where]) -> Floats:
@@ -131,8 +145,8 @@ class Run:
     ) -> Floats:
         """[queries, keys] of a kept head's attention, recomputed from its q, k and mask.
 
-        `queries` picks rows and `keys` columns: a token number, a list of them, or a boolean
-        array over the tokens. A result over `max_size` is refused.
+        `queries` picks rows and `keys` columns: a token number or a list of them.
+        A result over `max_size` is refused.
         """
         part = fill(
             _core.MapPart(),
@@ -149,7 +163,7 @@ class Run:
     def report(self, path: PathLike, *, title: str = "") -> Path:
         """Writes one HTML file with a blocks x heads heatmap of each metric."""
         destination = path_of("path", path)
-        self._native.report(destination, str(title))
+        self._native.report(destination, plain_text(title))
         return destination
 
     def __str__(self) -> str:
@@ -162,7 +176,12 @@ class Run:
         if unknown := where.keys() - Where.__annotations__.keys():
             known = ", ".join(Where.__annotations__)
             raise TypeError(f"unexpected keyword argument {unknown.pop()!r}; choose from {known}")
-        query = fill(_core.HeadQuery(), block=block, head=head, **where)
+        query = fill(
+            _core.HeadQuery(),
+            block=whole_number("block", block),
+            head=whole_number("head", head),
+            **where,
+        )
         if note := self._native.note_defaults(query):
             warnings.warn(note, stacklevel=3)
         return query

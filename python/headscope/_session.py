@@ -6,7 +6,7 @@ import json
 import platform
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor
 
@@ -84,6 +84,7 @@ class Session:
         finally:
             run._labeller = None
         self._recorder.finish()
+        self._show_warnings()
 
     def _label_next_forward(self, passes: Names | None, **numbers: float | None) -> None:
         label: dict[str, object] = {**numbers}
@@ -116,11 +117,20 @@ class Session:
             ]
             self._recorder.add(request, profile, kept)
 
+    def name_blocks(self, modules: Mapping[Site, str]) -> None:
+        blocks: dict[str, dict[int, str]] = {}
+        for (stream, block), path in modules.items():
+            blocks.setdefault(stream.name, {})[block] = path
+        self._recorder.describe(json.dumps({"model": {"blocks": blocks}}))
+
     def warn(self, warning: str) -> None:
         self._recorder.warn(warning)
 
     def end_forward(self, expected: Sequence[Site]) -> None:
         self._recorder.end_forward(expected)
+        self._show_warnings()
+
+    def _show_warnings(self) -> None:
         for warning in self._recorder.run().warnings[self._warnings_shown :]:
             self._warnings_shown += 1
             warnings.warn(warning, CaptureWarning, stacklevel=1)

@@ -92,18 +92,8 @@ std::vector<Cell> cells_of(const MetricRow& row, bool with_errors) {
 std::vector<MetricRow> metric_rows(const Run& run, const MetricsQuery& query) {
   if (query.top && *query.top < 1) fail("top={} would list nothing; give at least 1", *query.top);
   const IndexList heads(query.heads, "head");
-  RecordSet set(run);
-  set.keep_streams(parse_streams(query.streams, run.streams()));
-  set.keep_stage(query.stage);
-  set.keep_passes(parse_passes(query.passes));
-  set.keep_evaluation(query.evaluation);
-  set.keep_blocks(IndexList(query.blocks, "block"));
-  set.keep_heads(heads);
-  set.keep_steps(IndexList(query.steps, "step"));
-  set.keep_row(query.row);
-
   std::map<Site, std::vector<const Record*>> groups;
-  for (const Record* record : set.records()) {
+  for (const Record* record : find_records(run, query)) {
     Site site = record->site;
     if (query.mean_steps) site.step = -1;
     groups[site].push_back(record);

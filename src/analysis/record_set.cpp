@@ -48,6 +48,22 @@ void keep_named(Records& records, Named Site::*field, const std::vector<Named>& 
   }
 }
 
+template <typename Query>
+std::optional<std::string> note_others(const Run& run, const Query& query, int stage) {
+  bool other_stages = false;
+  bool other_evaluations = false;
+  for (const auto& [key, record] : run.records) {
+    other_stages = other_stages || record.site.stage != stage;
+    other_evaluations =
+        other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
+  }
+  std::vector<std::string> taken;
+  if (other_stages && !query.stage) taken.push_back(fmt::format("stage={}", stage));
+  if (other_evaluations && !query.evaluation) taken.emplace_back("evaluation=0");
+  if (taken.empty()) return std::nullopt;
+  return fmt::format("taking {}; the run holds others", fmt::join(taken, " and "));
+}
+
 }  // namespace
 
 RecordSet::RecordSet(const Run& run) {
@@ -103,6 +119,19 @@ void RecordSet::keep_row(std::optional<int> row) {
   keep_number(records_, row_of, row, "row");
 }
 
+std::vector<const Record*> find_records(const Run& run, const MetricsQuery& query) {
+  RecordSet set(run);
+  set.keep_streams(parse_streams(query.streams, run.streams()));
+  set.keep_stage(query.sort ? query.stage.value_or(set.records().back()->site.stage) : query.stage);
+  set.keep_passes(parse_passes(query.passes));
+  set.keep_evaluation(query.sort ? query.evaluation.value_or(0) : query.evaluation);
+  set.keep_blocks(IndexList(query.blocks, "block"));
+  set.keep_heads(IndexList(query.heads, "head"));
+  set.keep_steps(IndexList(query.steps, "step"));
+  set.keep_row(query.row);
+  return set.records();
+}
+
 std::vector<const Record*> find_head(const Run& run, const HeadQuery& query) {
   RecordSet set(run);
   const std::vector<Stream> streams = run.streams();
@@ -118,19 +147,12 @@ std::vector<const Record*> find_head(const Run& run, const HeadQuery& query) {
 }
 
 std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query) {
-  const int stage = find_head(run, query).front()->site.stage;
-  bool other_stages = false;
-  bool other_evaluations = false;
-  for (const auto& [key, record] : run.records) {
-    other_stages = other_stages || record.site.stage != stage;
-    other_evaluations =
-        other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
-  }
-  std::vector<std::string> taken;
-  if (other_stages && !query.stage) taken.push_back(fmt::format("stage={}", stage));
-  if (other_evaluations && !query.evaluation) taken.emplace_back("evaluation=0");
-  if (taken.empty()) return std::nullopt;
-  return fmt::format("taking {}; the run holds others", fmt::join(taken, " and "));
+  return note_others(run, query, find_head(run, query).front()->site.stage);
+}
+
+std::optional<std::string> note_defaults(const Run& run, const MetricsQuery& query) {
+  if (!query.sort) return std::nullopt;
+  return note_others(run, query, find_records(run, query).front()->site.stage);
 }
 
 }  // namespace headscope

@@ -32,6 +32,8 @@ class RecordSet {
   std::vector<const Record*> records_;
 };
 
+[[nodiscard]] std::vector<const Record*> find_records(const Run& run, const MetricsQuery& query);
+
 /// The records of one head, at all steps and rows that the query leaves open.
 [[nodiscard]] std::vector<const Record*> find_head(const Run& run, const HeadQuery& query);
 

@@ -10,6 +10,7 @@ namespace nb = nanobind;
 
 NB_MODULE(_core, module) {
   module.doc() = "Headscope's native core. Private: use the headscope package.";
+  nb::set_leak_warnings(false);  // PyTorch keeps users' globals, and runs in them, past exit.
   const nb::exception<hs::Error> error(module, "Error", PyExc_ValueError);
   error.attr("__doc__") = "Bad input, or a file that cannot be read or written.";
 

@@ -95,6 +95,7 @@ void bind_recorder(nb::module_& module) {
            })
       .def("end_forward", &Recorder::end_forward)
       .def("warn", &Recorder::warn)
+      .def("describe", &Recorder::describe)
       .def("finish", &Recorder::finish)
       .def("run", &Recorder::run);
 }

@@ -80,7 +80,8 @@ void bind_run(nb::module_& module) {
            })
       .def("metrics", [](const Run& run,
                          const MetricsQuery& query) { return to_dicts(metrics_table(run, query)); })
-      .def("note_defaults", &note_defaults)
+      .def("note_defaults", nb::overload_cast<const Run&, const HeadQuery&>(&note_defaults))
+      .def("note_defaults", nb::overload_cast<const Run&, const MetricsQuery&>(&note_defaults))
       .def("key_map",
            [](const Run& run, const HeadQuery& query) { return to_numpy(key_map(run, query)); })
       .def("query_map",

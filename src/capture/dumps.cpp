@@ -1,5 +1,7 @@
 #include "headscope/dumps.h"
 
+#include <algorithm>
+
 #include "core/fail.h"
 #include "core/paths.h"
 #include "kernels/plan.h"
@@ -47,6 +49,15 @@ AttentionInput read_input(const SafetensorsFile& file, const DumpOptions& option
   return input;
 }
 
+/// A shell lists block10 before block2.
+bool looks_misordered(const std::vector<std::filesystem::path>& paths) {
+  const auto shorter = [](const auto& a, const auto& b) {
+    return a.native().size() < b.native().size();
+  };
+  return std::is_sorted(paths.begin(), paths.end()) &&
+         !std::is_sorted(paths.begin(), paths.end(), shorter);
+}
+
 Stream stream_of(const AttentionInput& input) {
   return input.queries() == input.keys() ? Stream::kSelf : Stream::kCross;
 }
@@ -72,13 +83,18 @@ Run profile_dumps(const std::vector<std::filesystem::path>& paths, const DumpOpt
     } catch (const UsageError& error) {
       fail("{}: {}", in_quotes(paths[block]), error.what());
     }
-    info["model"]["files"].push_back(utf8(paths[block].filename()));
+    info["model"]["blocks"][name_of(outline.calls.back().stream)][std::to_string(block)] =
+        utf8(paths[block].filename());
   }
   if (options.scale) info["settings"]["scale"] = *options.scale;
 
   Recorder recorder(options.capture, {Stream::kSelf, Stream::kCross}, dump_json(info));
   recorder.begin_forward({.layouts = {.video = layout}});
   recorder.expect(outline);
+  if (looks_misordered(paths)) {
+    recorder.warn(
+        "blocks are numbered in the order of the files, which is alphabetical here (10 before 2)");
+  }
   for (int block = 0; block < count; ++block) {
     const auto report = [&](double share) {
       if (execution.progress) execution.progress((block + share) / count);

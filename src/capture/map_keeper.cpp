@@ -22,12 +22,6 @@ Tensor updated_mean(const Tensor& mean, const Tensor& last, int count) {
 
 }  // namespace
 
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy(tensor.dtype(), tensor.shape());
-  std::copy_n(tensor.data(), tensor.byte_size(), copy.data());
-  return copy;
-}
-
 MapKeeper::Series MapKeeper::series_of(Site site, int row, int64_t queries, int64_t keys) {
   site.step = 0;
   return {site, row, queries, keys};
@@ -67,7 +61,7 @@ void MapKeeper::insert(Record record, const Profile& profile, int64_t batch, Run
     ++first.mean_steps;
   } else if (!maps.empty()) {
     for (const auto& [name, map] : maps) {
-      record.arrays[arrays::kMeanPrefix + name] = store_.store(copy_of(map));
+      record.arrays[arrays::kMeanPrefix + name] = store_.store(map.clone());
     }
     record.mean_steps = 1;
   }

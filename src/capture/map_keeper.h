@@ -33,7 +33,4 @@ class MapKeeper {
   std::map<Series, Record*> first_records_;  ///< They hold the means.
 };
 
-/// A tensor with memory of its own, so that keeping it keeps no larger one alive.
-[[nodiscard]] Tensor copy_of(const Tensor& tensor);
-
 }  // namespace headscope

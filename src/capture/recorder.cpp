@@ -62,7 +62,7 @@ struct Recorder::State {
                        .sample = filter.sample,
                        .seed = filter.seed,
                        .probes = filter.probes_of(call.stream)};
-    const std::optional<TokenLayout> layout = layout_for(run->stages.back(), call);
+    const std::optional<TokenLayout> layout = layout_for(tracker.forward().layouts, call);
     if (layout && fits(*layout, call)) request.options.layout = layout;
     if (filter.keep_steps.contains(tracker.step())) {
       request.qk_heads = heads.qk;
@@ -128,6 +128,9 @@ bool Recorder::begin_forward(const Forward& forward) {
     state_->run->stages.push_back(forward.layouts);
     state_->used_before_stage = state_->store.used();
   }
+  if (state_->tracker.is_tiled()) {
+    warn("the sampler works in tiles: each size of tile is a stage, and each tile an evaluation");
+  }
   state_->seen_in_forward.clear();
   state_->steps_seen.insert(state_->tracker.step());
   for (const Pass pass : forward.passes) {
@@ -146,7 +149,7 @@ std::string Recorder::expect(const StageOutline& outline) {
   store.check_room(state_->used_before_stage + size.bulk - store.used());
 
   std::string text =
-      fmt::format("stage {} will take about {}", run()->stages.size() - 1, format_size(size.total));
+      fmt::format("stage {} will take about {}", state_->tracker.stage(), format_size(size.total));
   text += outline.steps
               ? fmt::format(" over {} step{}", *outline.steps, *outline.steps == 1 ? "" : "s")
               : fmt::format(" for its first step and {} for each further one",
@@ -159,7 +162,7 @@ std::string Recorder::expect(const StageOutline& outline) {
 }
 
 void Recorder::check_grid(const StageOutline& outline) {
-  const std::optional<TokenLayout>& layout = run()->stages.back().video;
+  const std::optional<TokenLayout>& layout = state_->tracker.forward().layouts.video;
   bool any_fits = false;
   std::vector<int> blocks;
   std::set<int64_t> token_counts;
@@ -226,10 +229,10 @@ void Recorder::add(const Request& request, const Profile& profile,
     record.qk_heads = request.qk_heads;
     record.v_heads = request.v_heads;
     record.arrays[arrays::kMetrics] =
-        std::make_shared<StoredTensor>(copy_of(profile.metrics[batch]));
+        std::make_shared<StoredTensor>(profile.metrics[batch].clone());
     if (profile.errors) {
       record.arrays[arrays::kErrors] =
-          std::make_shared<StoredTensor>(copy_of((*profile.errors)[batch]));
+          std::make_shared<StoredTensor>((*profile.errors)[batch].clone());
     }
     if (!kept.empty()) store_kept(kept, batch, state_->store, record);
     warn_of_non_finite(record, profile, batch);
@@ -287,12 +290,17 @@ void Recorder::warn(const std::string& warning) {
   if (!contains(run()->warnings, warning)) run()->warnings.push_back(warning);
 }
 
+void Recorder::describe(std::string_view info) {
+  run()->info = merge_info(run()->info, info);
+}
+
 void Recorder::finish() {
   const State& state = *state_;
   if (run()->stages.empty()) {
     fail(
-        "no attention call was seen, because the model never ran under the capture; call it inside "
-        "the with block, and if it was compiled, capture the compiled model itself");
+        "no attention call was seen, because the model itself was never called under the capture; "
+        "call model(x), not one of its methods or parts, and if it was compiled, capture the "
+        "compiled model");
   }
   if (state.streams_seen.empty()) {
     fail(
@@ -306,6 +314,12 @@ void Recorder::finish() {
         "or streams=",
         format_indices({state.steps_seen.begin(), state.steps_seen.end()}),
         fmt::join(state.passes_seen, ", "), fmt::join(state.streams_seen, ", "));
+  }
+  const auto keeps = [](const auto& entry) { return !entry.second.qk_heads.empty(); };
+  const bool asked_to_keep =
+      !state.filter.keep_qk.entries().empty() || !state.filter.keep_qkv.entries().empty();
+  if (asked_to_keep && std::none_of(run()->records.begin(), run()->records.end(), keeps)) {
+    warn("no q or k was kept: keep_steps names no step that was recorded");
   }
   run()->complete = true;
 }

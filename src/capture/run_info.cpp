@@ -30,4 +30,10 @@ std::string describe_capture(std::string_view host_info, const CaptureOptions& o
   return dump_json(info);
 }
 
+std::string merge_info(std::string_view info, std::string_view more) {
+  Json merged = parse_json(info);
+  merged.merge_patch(parse_json(more));
+  return dump_json(merged);
+}
+
 }  // namespace headscope

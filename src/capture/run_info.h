@@ -11,4 +11,6 @@ namespace headscope {
 [[nodiscard]] std::string describe_capture(std::string_view host_info,
                                            const CaptureOptions& options);
 
+[[nodiscard]] std::string merge_info(std::string_view info, std::string_view more);
+
 }  // namespace headscope

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/numbers.h"
 
 namespace headscope {
 
@@ -15,48 +16,57 @@ bool StepTracker::advance(const Forward& forward) {
     if (layout) layout->validate();
   }
 
-  const bool new_stage = starts_stage(forward);
-  if (new_stage) {
-    ++stage_;
-    step_ = 0;
-    has_fallen_ = false;
+  if (starts_sampling(forward)) {
+    first_stage_ += static_cast<int>(grids_.size());
+    grids_.clear();
+    direction_ = 0;
     evaluations_.clear();
+    step_ = 0;
   } else if (!forward.timestep || forward.timestep != forward_.timestep) {
     ++step_;
-    has_fallen_ = has_fallen_ || (forward.timestep && forward.timestep < forward_.timestep);
+    if (direction_ == 0) direction_ = direction_to(forward);
   }
   step_ = forward.step.value_or(step_);
+
+  const bool new_stage = !contains(grids_, forward.layouts);
+  if (new_stage) grids_.push_back(forward.layouts);
+  stage_ = first_stage_ + static_cast<int>(*index_of(grids_, forward.layouts));
   for (const Pass pass : std::set(forward.passes.begin(), forward.passes.end())) {
-    ++evaluations_[{step_, pass}];
+    ++evaluations_[{stage_, step_, pass}];
   }
   forward_ = forward;
   return new_stage;
 }
 
 Site StepTracker::site(Pass pass, Stream stream, int block) const {
-  return {stage_, step_, evaluations_.at({step_, pass}) - 1, pass, stream, block};
+  return {stage_, step_, evaluations_.at({stage_, step_, pass}) - 1, pass, stream, block};
 }
 
-bool StepTracker::starts_stage(const Forward& next) const {
+bool StepTracker::starts_sampling(const Forward& next) const {
   const bool new_grid = stage_ < 0 || next.layouts != forward_.layouts;
   if (next.stage) {
-    if (*next.stage == stage_ + 1) return true;
+    const int64_t next_stage = first_stage_ + std::ssize(grids_);
+    if (*next.stage == next_stage) return true;
     if (*next.stage == stage_ && !new_grid) return false;
     fail("stage={} cannot come here; stages count up from 0, each has one grid, and the next is {}",
-         *next.stage, stage_ + 1);
+         *next.stage, next_stage);
   }
-  if (new_grid || next.sampler_call != forward_.sampler_call) return true;
-  if (next.sampler_call) return false;
-  return restarts(next) || (!next.step && next.input_shape != forward_.input_shape);
+  if (next.sampler_call || forward_.sampler_call) return next.sampler_call != forward_.sampler_call;
+  return new_grid || restarts(next) || (!next.step && next.input_shape != forward_.input_shape);
 }
 
-/// With no sampler to ask, a second generation shows as a return to where the first one began.
+/// With no sampler to ask, a second generation shows as a turn back to where the first one began.
 bool StepTracker::restarts(const Forward& next) const {
-  if (next.step) {
-    const auto was_seen = [&](Pass pass) { return evaluations_.contains({*next.step, pass}); };
-    return *next.step < step_ && std::any_of(next.passes.begin(), next.passes.end(), was_seen);
-  }
-  return has_fallen_ && forward_.timestep && next.timestep > forward_.timestep;
+  if (!next.step) return direction_ * direction_to(next) < 0;
+  const auto was_seen = [&](Pass pass) {
+    return evaluations_.contains({stage_, *next.step, pass});
+  };
+  return *next.step < step_ && std::any_of(next.passes.begin(), next.passes.end(), was_seen);
+}
+
+int StepTracker::direction_to(const Forward& next) const {
+  if (!next.timestep || !forward_.timestep || next.timestep == forward_.timestep) return 0;
+  return next.timestep > forward_.timestep ? 1 : -1;
 }
 
 }  // namespace headscope

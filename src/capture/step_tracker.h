@@ -2,7 +2,8 @@
 
 #include <map>
 #include <optional>
-#include <utility>
+#include <tuple>
+#include <vector>
 
 #include "headscope/recorder.h"
 
@@ -15,20 +16,29 @@ class StepTracker {
   bool advance(const Forward& forward);
 
   [[nodiscard]] const Forward& forward() const { return forward_; }
+  [[nodiscard]] int stage() const { return stage_; }
   [[nodiscard]] int step() const { return step_; }
+
+  /// Whether the present sampler call works on several grids, as a tiled one does. Each is a stage.
+  [[nodiscard]] bool is_tiled() const { return grids_.size() > 1; }
 
   /// The site of an attention in the present forward, which must hold the pass.
   [[nodiscard]] Site site(Pass pass, Stream stream, int block) const;
 
  private:
-  [[nodiscard]] bool starts_stage(const Forward& next) const;
+  [[nodiscard]] bool starts_sampling(const Forward& next) const;
   [[nodiscard]] bool restarts(const Forward& next) const;
+  [[nodiscard]] int direction_to(const Forward& next) const;
 
   Forward forward_;
   int stage_ = -1;
   int step_ = 0;
-  bool has_fallen_ = false;  ///< Whether the timestep has gone down in this stage.
-  std::map<std::pair<int, Pass>, int> evaluations_;  ///< In this stage, by step and pass.
+
+  // These are of the present sampler call.
+  int first_stage_ = 0;
+  std::vector<Stage> grids_;
+  int direction_ = 0;  ///< The sign of the timestep's first change.
+  std::map<std::tuple<int, int, Pass>, int> evaluations_;  ///< By stage, step and pass.
 };
 
 }  // namespace headscope

@@ -36,6 +36,7 @@ void perform(const ProfileArguments& arguments) {
   }
   const fs::path output = path_from_utf8(arguments.output);
   check_output(output, dumps);
+  check_run_output(output);
 
   const Run run = profile_dumps(
       dumps, options, {arguments.threads, ProgressBar("profiling", arguments.quiet).callback()});
@@ -55,7 +56,9 @@ void perform(const MetricsArguments& arguments) {
   const TableFormat format = parse_table_format(arguments.format);
   MetricsQuery query = arguments.query;
   if (arguments.sort) query.sort = parse_metric(*arguments.sort);
-  write_table(metrics_table(load_run(path_from_utf8(arguments.run)), query), format, std::cout);
+  const Run run = load_run(path_from_utf8(arguments.run));
+  if (const auto note = note_defaults(run, query)) std::cerr << "headscope: " << *note << '\n';
+  write_table(metrics_table(run, query), format, std::cout);
 }
 
 void perform(const ReportArguments& arguments) {

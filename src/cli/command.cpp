@@ -62,7 +62,8 @@ void add_profile(CLI::App& app) {
   add(command, "--heads", options.capture.heads, "LIST", "Only these heads, such as 0,8-15");
   add(command, "--sample", options.capture.sample, "N",
       "Compute N queries a head, with standard errors");
-  add(command, "--seed", options.capture.seed, "N", "Chooses the sampled queries (default: 0)");
+  add(command, "--seed", options.capture.seed, "N", "Chooses the sampled queries (default: 0)")
+      ->check(CLI::Validator(CLI::NonNegativeNumber).description(""));
   add(command, "--keep-qk", options.capture.keep_qk, "TARGETS",
       "Keep q and k, such as \"0:8,12 | 1:all\"");
   add(command, "--keep-qkv", options.capture.keep_qkv, "TARGETS", "Keep q, k and v");

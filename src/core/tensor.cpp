@@ -117,6 +117,12 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
   return tensor;
 }
 
+Tensor Tensor::clone() const {
+  Tensor copy(dtype_, shape_);
+  std::copy_n(data(), byte_size(), copy.data());
+  return copy;
+}
+
 Tensor Tensor::operator[](int64_t index) const {
   return {dtype_, Shape(shape_.begin() + 1, shape_.end()), {data_, bytes({index}).data()}};
 }

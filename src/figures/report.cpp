@@ -9,10 +9,11 @@
 
 #include "core/fail.h"
 #include "core/numbers.h"
-#include "core/text.h"
+#include "core/paths.h"
 #include "headscope/analysis.h"
 #include "store/file.h"
 #include "store/json.h"
+#include "store/safetensors.h"
 
 namespace headscope {
 namespace {
@@ -137,6 +138,9 @@ Json make_data(const Run& run, std::string_view title) {
 
 void write_report(const Run& run, const std::filesystem::path& path, std::string_view title) {
   if (run.records.empty()) fail("the run holds no records, so there is nothing to report");
+  if (existing_metadata(path)) {
+    fail("{} is a run or tensor file; give the report a name ending in .html", in_quotes(path));
+  }
   std::string data = dump_json(make_data(run, title));
   replace_all(data, "<", "\\u003c");  // No text from the run can then close its script element.
 

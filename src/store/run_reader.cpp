@@ -39,10 +39,8 @@ void check_version(const SafetensorsFile& file, const std::filesystem::path& pat
 
 Tensor aligned_tensor(const SafetensorsFile& file, const std::string& name) {
   Tensor mapped = file.tensor(name);
-  if (reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0) return mapped;
-  Tensor copy(mapped.dtype(), mapped.shape());
-  std::copy_n(mapped.data(), mapped.byte_size(), copy.data());
-  return copy;
+  const bool aligned = reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0;
+  return aligned ? mapped : mapped.clone();
 }
 
 /// Later releases may append columns.

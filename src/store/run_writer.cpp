@@ -1,8 +1,8 @@
-#include <fmt/format.h>
-
 #include <tuple>
 #include <unordered_map>
 
+#include "core/fail.h"
+#include "core/paths.h"
 #include "headscope/run.h"
 #include "store/run_format.h"
 #include "store/safetensors.h"
@@ -60,7 +60,15 @@ void write_columns(const Record& record, HeadLists& head_lists, std::span<int32_
 
 }  // namespace
 
+void check_run_output(const std::filesystem::path& path) {
+  const std::optional<Metadata> existing = existing_metadata(path);
+  if (existing && !existing->contains(format::kVersionKey)) {
+    fail("{} holds tensors that are not a run; choose another output name", in_quotes(path));
+  }
+}
+
 void save_run(const Run& run, const std::filesystem::path& path, const Progress& progress) {
+  check_run_output(path);
   const Tensor table(DType::kInt32, {std::ssize(run.records), format::kColumnCount});
   const Tensor values(DType::kFloat64, {std::ssize(run.records), format::kValueColumnCount});
   HeadLists head_lists;

@@ -104,6 +104,14 @@ Tensor SafetensorsFile::tensor(const std::string& name) const {
   return {dtype, entry.shape, {file_.data, file_.data.get() + data_offset_ + entry.begin}};
 }
 
+std::optional<Metadata> existing_metadata(const std::filesystem::path& path) {
+  try {
+    return SafetensorsFile(path).metadata();
+  } catch (const FileError&) {
+    return std::nullopt;
+  }
+}
+
 TensorParts TensorParts::whole(std::string name, const Tensor& tensor) {
   return {
       std::move(name), tensor.dtype(), tensor.shape(), {std::make_shared<StoredTensor>(tensor)}};

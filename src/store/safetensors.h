@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,9 @@ class SafetensorsFile {
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
 };
+
+/// Empty unless a whole safetensors file is there.
+[[nodiscard]] std::optional<Metadata> existing_metadata(const std::filesystem::path& path);
 
 /// A tensor to write, in parts that are loaded one at a time.
 struct TensorParts {

@@ -133,6 +133,26 @@ TEST(RunFile, ANewerFormatSaysSo) {
   expect_error([&] { static_cast<void>(load_run(path)); }, "upgrade Headscope");
 }
 
+TEST(Recorder, GivesEachSizeOfTileAStage) {
+  const Problem problem(masked_case());
+  Recorder recorder({}, {Stream::kSelf}, "{}");
+  for (const double timestep : {0.9, 0.4}) {
+    for (const TokenLayout& tile :
+         {TokenLayout{2, 2, 3}, TokenLayout{2, 3, 2}, TokenLayout{2, 2, 3}}) {
+      recorder.begin_forward({.layouts = {.video = tile}, .sampler_call = 7, .timestep = timestep});
+      recorder.record(Stream::kSelf, 0, {&problem.input(), 1});
+    }
+  }
+  std::vector<std::array<int, 3>> found;
+  for (const auto& [key, record] : recorder.run()->records) {
+    found.push_back({record.site.stage, record.site.step, record.site.evaluation});
+  }
+  const decltype(found) expected = {{0, 0, 0}, {0, 0, 1}, {0, 1, 0},
+                                    {0, 1, 1}, {1, 0, 0}, {1, 1, 0}};
+  EXPECT_EQ(found, expected);
+  EXPECT_EQ(recorder.run()->warnings.size(), 1U);
+}
+
 TEST(Table, KeepsTextAsTextAndMissingValuesEmpty) {
   const Table table{{"name", "value"}, 1, [](int64_t) {
                       return std::vector<Cell>{"=1,\"x\"", NAN};

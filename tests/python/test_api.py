@@ -37,11 +37,12 @@ def test_numpy_views_equal_their_copies(view, engine):
     assert_close(hs.profile(view, Q, engine=engine).query_map, hs.profile(copy, Q).query_map)
 
 
-def test_probes_take_numbers_text_or_a_boolean_array():
-    probes = {"list": [3, 4], "text": "3-4", "mask": np.isin(np.arange(12), [3, 4])}
-    found = hs.profile(Q, Q, probes=probes).probes
+def test_probes_take_numbers_or_text():
+    found = hs.profile(
+        Q, Q, probes={"list": [3, 4], "text": "3-4", "array": np.arange(3, 5)}
+    ).probes
     np.testing.assert_array_equal(found["list"], found["text"])
-    np.testing.assert_array_equal(found["list"], found["mask"])
+    np.testing.assert_array_equal(found["list"], found["array"])
 
 
 def test_metrics_that_do_not_apply_are_nan():
@@ -77,6 +78,8 @@ def test_metrics_that_do_not_apply_are_nan():
         ({"scale": float("nan")}, "finite"),
         ({"query_offset": 1}, "do not lie within"),
         ({"probes": {"cat": [12]}}, "probe 'cat': key 12 is out of range"),
+        ({"probes": {"cat": np.ones(5, dtype=bool)}}, "flatnonzero"),
+        ({"q": torch.zeros(Q.shape).to_sparse()}, "sparse"),
         ({"engine": "cuda"}, "choose from auto"),
         ({"threads": -1}, "thread count"),
     ],

@@ -132,9 +132,10 @@ def test_pytorch_s_own_transformer_stays_bit_identical():
     model, x = nn.TransformerEncoder(layer, 2).eval(), tokens()
     plain = model(x)
     _, weights = model.layers[0].self_attn(x, x, x, average_attn_weights=False)
-    with hs.capture(model) as run:
+    with hs.capture(model) as run, hs.capture(model) as inner:
         assert torch.equal(model(x), plain)
         assert torch.equal(model(x), plain)
+    assert entropies(inner) == entropies(run)
     assert sites(run, "block", "step") == [(0, 0), (0, 1), (1, 0), (1, 1)]
     assert_close(entropies(run, blocks=0, steps=1), entropy_of(weights[0]))
     assert_untouched(model)
@@ -147,8 +148,9 @@ def test_pytorch_s_own_transformer_stays_bit_identical():
         ([1, 0.7, 0.7, 0.3], [(0, 0, 0), (0, 1, 0), (0, 1, 1), (0, 2, 0)]),
         ([0.1, 0.5, 0.9], [(0, 0, 0), (0, 1, 0), (0, 2, 0)]),
         ([1, 0.5, 1, 0.5], [(0, 0, 0), (0, 1, 0), (1, 0, 0), (1, 1, 0)]),
+        ([0, 0.5, 0, 0.5], [(0, 0, 0), (0, 1, 0), (1, 0, 0), (1, 1, 0)]),
     ],
-    ids=["no timestep", "repeated", "inversion", "two generations"],
+    ids=["no timestep", "repeated", "inversion", "two generations", "two with rising time"],
 )
 def test_steps_around_a_bare_model(model, timesteps, expected):
     with hs.capture(model) as run:
@@ -298,7 +300,7 @@ def test_compiling_during_the_capture_still_records(model):
 
 
 def test_a_run_with_nothing_in_it_is_an_error(model):
-    with pytest.raises(hs.Error, match="never ran"), hs.capture(model):
+    with pytest.raises(hs.Error, match="never called"), hs.capture(model):
         pass
     linear = nn.Linear(WIDTH, 1)
     with pytest.raises(hs.Error, match="no attention call was seen"), hs.capture(linear):

@@ -1,5 +1,6 @@
 """Capture through diffusers' real LTX-2 classes."""
 
+import copy
 from unittest import mock
 
 import diffusers
@@ -152,6 +153,8 @@ def test_stages_stay_apart(pipeline):
     assert run.key_map(0, 0, stage=0).shape == (24,)
     with pytest.warns(UserWarning, match="taking stage=2"):
         assert run.key_map(0, 0).shape == (48,)
+    with pytest.warns(UserWarning, match="taking stage=2"):
+        assert set(column(run.metrics(sort="sink"), "stage")) == {2}
 
 
 def test_image_to_video_has_the_sampler_sigma_despite_its_clean_first_frame(model):
@@ -161,6 +164,32 @@ def test_image_to_video_has_the_sampler_sigma_despite_its_clean_first_frame(mode
         generate(pipeline, GRID, 2, latents=torch.randn(1, CHANNELS, *GRID))
     assert {name for (name,) in sites(run, "pass")} == set(PASSES)
     assert_close([sigma for _, sigma in sites(run, "step", "sigma")], pipeline.scheduler.sigmas[:2])
+
+
+def test_the_modular_pipeline_gives_stages_and_passes(pipeline):
+    from diffusers.modular_pipelines.ltx2.modular_blocks_ltx2 import LTX2CoreDenoiseStep
+
+    modular = LTX2CoreDenoiseStep().init_pipeline()
+    parts = {name: part for name, part in pipeline.components.items() if part is not None}
+    modular.update_components(
+        **{name: parts[name] for name in parts.keys() & modular.component_names}
+    )
+    settings = {
+        "batch_size": 1,
+        "dtype": torch.float32,
+        "height": 96,
+        "width": 128,
+        "num_frames": 9,
+    }
+    for prefix in ("connector", "negative_connector"):
+        settings[f"{prefix}_prompt_embeds"] = torch.randn(1, 5, TEXT_WIDTH)
+        settings[f"{prefix}_audio_prompt_embeds"] = torch.randn(1, 5, TEXT_WIDTH)
+        settings[f"{prefix}_attention_mask"] = torch.ones(1, 5)
+    with hs.capture(modular, passes="all") as run:
+        modular(**settings, sigmas=[1.0, 0.6])
+        modular(**settings, sigmas=[0.5])
+    assert sites(run, "stage", "step", "evaluation") == [(0, 0, 0), (0, 1, 0), (1, 0, 0)]
+    assert {name for (name,) in sites(run, "pass")} == set(PASSES)
 
 
 @pytest.mark.parametrize("order", [PASSES, PASSES[::-1], PASSES[1::-1], PASSES[2:3]])
@@ -199,6 +228,31 @@ def test_appended_reference_tokens_are_extra(model, sizes):
         model(**inputs(appended=14, video_coords=coords, **sizes))
     assert run.info["stages"][0]["video"] == {"grid": [2, 3, 4], "extra": [0, 14]}
     assert run.metrics()[0]["extra"] > 0
+
+
+def test_a_keyframe_late_in_the_clip_is_not_a_frame(model):
+    coords = model.rope.prepare_video_coords(1, 2, 3, 4, "cpu")
+    keyframe = coords[:, :, :12].clone()
+    keyframe[:, 0] += 8 / 24
+    sizes = {"num_frames": None, "height": None, "width": None}
+    with hs.capture(model) as run:
+        model(**inputs(appended=12, video_coords=torch.cat([coords, keyframe], 2), **sizes))
+    assert run.info["stages"][0]["video"] == {"grid": [2, 3, 4], "extra": [0, 12]}
+
+
+def test_captures_close_in_any_order_and_a_copy_is_not_captured(model):
+    first, second = hs.capture(model), hs.capture(model, passes="uncond")
+    first.__enter__()
+    run = second.__enter__()
+    twin = copy.deepcopy(model)
+    model(**inputs())
+    first.__exit__(None, None, None)
+    with twin.cache_context("cond"), model.cache_context("uncond"):
+        twin(**inputs())
+        model(**inputs())
+    second.__exit__(None, None, None)
+    assert sites(run, "pass", "evaluation") == [("uncond", 0)]
+    assert_untouched(model)
 
 
 def test_an_extra_attention_call_moves_no_label(model):

@@ -60,6 +60,13 @@ def test_several_dumps_are_blocks_and_may_state_their_grid(dump):
     assert hs.load("run.st").attention_map(1, 0, keys=3).max() == 0
 
 
+def test_files_in_a_shell_s_order_get_a_warning(dump):
+    for name in ("b10.st", "b2.st"):
+        save_file(dump, name)
+    assert "10 before 2" in headscope("profile b10.st b2.st -o run.st --num-heads 2").stderr
+    assert hs.load("run.st").info["model"]["blocks"] == {"self": {"0": "b10.st", "1": "b2.st"}}
+
+
 def test_metrics_ranks(dump):
     headscope(PROFILE)
     [row] = json.loads(headscope("metrics run.st --sort sink --top 1 --format json").stdout)
@@ -109,6 +116,9 @@ def test_help(name):
         ("metrics run.st --blocks 4", 2, "choose from 0"),
         ("metrics run.st --format xml", 2, "table, csv or json"),
         ("report run.st -o run.st", 2, "also an input"),
+        ("report run.st -o a.st", 2, "ending in .html"),
+        ("profile a.st -o whole.st --num-heads 2", 2, "not a run"),
+        ("profile a.st -o old --num-heads 2 --seed -1", 2, "--seed"),
         ("report cut.st -o old", 1, "cut short"),
     ],
 )

@@ -46,7 +46,9 @@ def test_cmake_configures_without_python(tmp_path):
 
 def test_cmake_installs_a_package_and_the_command(tmp_path):
     prefix = tmp_path / "prefix"
-    run("cmake", "--install", ROOT / "build", "--prefix", prefix, "--component", "cpp", cwd=tmp_path)
+    run(
+        "cmake", "--install", ROOT / "build", "--prefix", prefix, "--component", "cpp", cwd=tmp_path
+    )
     assert run(prefix / "bin/headscope", "--version", cwd=tmp_path).startswith("headscope ")
 
     example = ROOT / "examples/cpp"

@@ -152,6 +152,7 @@ def test_a_run_of_format_1_opens_whole():
         (lambda run: run.key_map(0, 0, passes="uncond"), "no pass uncond here; choose from cond"),
         (lambda run: run.key_map(0, 0, stream="ca"), "no stream 'ca' here; choose from self"),
         (lambda run: run.key_map("0", 0), "block='0'"),
+        (lambda run: run.key_map(1, None), "head=None"),
         (lambda run: run.probe_map("cat", 0, 0), "no probe 'cat'"),
         (lambda run: run.attention_map(0, 0), "keeps 1:0 at step 0-2; capture with keep_qk='0:0'"),
         (lambda run: run.attention_map(1, 0, queries=24), "query 24 is out of range"),

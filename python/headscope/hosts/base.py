@@ -1,7 +1,7 @@
 """What a host adapter gives, and whom it tells."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from .. import _core
@@ -21,6 +21,9 @@ class Listener(Protocol):
 
     def attention(self, site: Site, slices: Sequence[Call], skipped: _core.Pass | None) -> None:
         """One attention, whole or as slices of its queries. `skipped` rows are thrown away."""
+
+    def name_blocks(self, modules: Mapping[Site, str]) -> None:
+        """The module behind each site, where the numbers are ours and not the model's."""
 
     def warn(self, warning: str) -> None: ...
 

@@ -1,11 +1,15 @@
 """Numbers the blocks of an unknown model from its structure, never from the order of its calls."""
 
+import inspect
 import re
 
 from torch import nn
 
+CONTEXT_NAMES = ("context", "encoder_hidden_states", "key_value_states", "memory")
+"""Arguments that give a cross-attention its keys."""
+
 _ATTENTION_CLASS = re.compile(r"Attention|Attn")
-_CROSS_NAME = re.compile(r"cross|attn2|encoder_attn|multihead_attn", re.IGNORECASE)
+_CROSS_NAME = re.compile(r"cross|attn2|encdec|encoder_attn|multihead_attn", re.IGNORECASE)
 _LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 
 
@@ -14,9 +18,24 @@ def _calls_sdpa(module: nn.Module) -> bool:
     return code is not None and "scaled_dot_product_attention" in code.co_names
 
 
+def _takes_context(module: nn.Module) -> bool:
+    """Whether its `forward` has room for a second sequence."""
+    if getattr(module, "is_cross_attention", None) is False:
+        return False
+    after_input = list(inspect.signature(type(module).forward).parameters.values())[2:]
+    return any(
+        parameter.name in CONTEXT_NAMES
+        or (
+            parameter.default is parameter.empty
+            and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        )
+        for parameter in after_input
+    )
+
+
 class Blocks:
-    """Each attention module is a block, in module order. A pair of them in one layer shares its
-    number, as a self-attention and a cross-attention, unless they prove to be of one stream.
+    """Each attention module is a block, in module order. A pair in one layer shares its number if
+    the second can be a cross-attention, unless the two prove to be of one stream.
     """
 
     def __init__(self, model: nn.Module) -> None:
@@ -57,9 +76,11 @@ class Blocks:
 
     def is_cross(self, module: nn.Module) -> bool:
         """Whether the module says that it is a cross-attention. Equal token counts cannot."""
-        names = [*self._paths[module].split(".")[-2:], type(module).__name__]
+        # Its parent may be a wrapper that bears the name. Classes do not tell: many a
+        # self-attention is an instance of "CrossAttention".
+        names = self._paths[module].split(".")[-2:]
         flagged = getattr(module, "is_cross_attention", False) is True
-        return flagged or any(_CROSS_NAME.search(name) for name in names if not name.endswith("s"))
+        return flagged or any(_CROSS_NAME.search(name) for name in names)
 
     def _renumber(self) -> bool:
         numbers = self._count_off()
@@ -102,7 +123,8 @@ class Blocks:
             if layers[i] is None:
                 is_pair = same_layer and self.is_cross(module) and not self.is_cross(modules[i - 1])
             else:
-                is_pair = same_layer and layers.count(layers[i]) == 2
+                can_cross = self.is_cross(module) or _takes_context(module)
+                is_pair = same_layer and layers.count(layers[i]) == 2 and can_cross
             if not (is_pair and self._pairs_share):
                 block += 1
             numbers[module] = block

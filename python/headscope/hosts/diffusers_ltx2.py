@@ -37,12 +37,17 @@ def _rising_run(values: list[float]) -> int:
 
 
 def _grid_from_coords(coords: Tensor) -> tuple[int, int, int]:
-    """From [batch, 3, tokens, 2] patch bounds. Appended tokens go back to earlier positions."""
-    times, tops, lefts = coords[0, :, :, 0].tolist()
+    """From [batch, 3, tokens, 2] patch bounds. Appended tokens break the run of frames."""
+    starts, tops, lefts = coords[0, :, :, 0].tolist()
+    ends = coords[0, 0, :, 1].tolist()
     columns = _rising_run(lefts)
     rows = _rising_run(tops[::columns])
-    whole_frames = len(times) // (rows * columns)
-    return _rising_run(times[:: rows * columns][:whole_frames]), rows, columns
+    frames, size = 1, rows * columns
+    while (frames + 1) * size <= len(starts):
+        if not math.isclose(starts[frames * size], ends[frames * size - 1], abs_tol=1e-4):
+            break
+        frames += 1
+    return frames, rows, columns
 
 
 def _skips_all(module: Any, arguments: dict[str, Any]) -> bool:
@@ -144,6 +149,9 @@ class DiffusersLtx2Host(HookedHost):
             name for name, flag in later.items() if getattr(self.sampler.pipeline, flag, False)
         ]
         return _core.StageOutline(self._blocks, calls, self.sampler.steps, passes)
+
+    def is_attention(self, module: nn.Module) -> bool:
+        return module in self._sites
 
     def may_be_sliced(self, visit: Visit) -> bool:
         return visit.module in self._sites and self._sites[visit.module][0] in _SELF_STREAMS

@@ -11,11 +11,10 @@ from .. import _core
 from .._call import Call
 from .._core import Stream
 from .base import Site
-from .blocks import Blocks
+from .blocks import CONTEXT_NAMES, Blocks
 from .hooked import HookedHost, Visit
 
 _TIMESTEP_NAMES = ("timestep", "timesteps", "t", "time", "sigma", "sigmas")
-_CONTEXT_NAMES = ("context", "encoder_hidden_states", "key_value_states", "memory")
 
 _HAVE_FUSED_PATHS = (nn.TransformerEncoder, nn.TransformerEncoderLayer, nn.MultiheadAttention)
 
@@ -30,11 +29,23 @@ def _has_context(visit: Visit, keys: int) -> bool:
     """Whether the keys come from a second sequence that the module was given."""
     arguments = visit.arguments()
     own = next(iter(arguments.values()), None)
-    contexts = (arguments.get(name) for name in _CONTEXT_NAMES)
+    if isinstance(visit.module, nn.MultiheadAttention):
+        return arguments["key"] is not arguments["query"]
+    contexts = (arguments.get(name) for name in CONTEXT_NAMES)
     return any(
         isinstance(context, Tensor) and context is not own and context.shape[1:2] == (keys,)
         for context in contexts
     )
+
+
+def _has_cache(visit: Visit) -> bool:
+    """A decoder's self-attention has more keys than queries once it caches them."""
+    given = (name for name, value in visit.arguments().items() if value is not None)
+    return any("cache" in name or "past" in name for name in given)
+
+
+def _has_twin_halves(batch: Tensor) -> bool:
+    return batch.ndim > 0 and torch.equal(*batch.tensor_split(2))
 
 
 class GenericHost(HookedHost):
@@ -64,13 +75,32 @@ class GenericHost(HookedHost):
         forward.timestep = next((value for value in timesteps if value is not None), None)
         if math.isnan(forward.sigma) and (sigma := _highest(arguments.get("sigma"))) is not None:
             forward.sigma = sigma
-        if self.sampler.guides and self.sampler.context in (None, "cond_uncond"):
+        self._warn_of_pipeline(inputs)
+        self._calls, self._silent = [], []
+        self.listener.begin_forward(forward)
+
+    def _warn_of_pipeline(self, inputs: list[Tensor]) -> None:
+        pipeline = self.sampler.pipeline
+        if pipeline is None:
+            return
+        guides = self.sampler.guides or (bool(inputs) and _has_twin_halves(inputs[0]))
+        if guides and self.sampler.context in (None, "cond_uncond"):
             self.listener.warn(
                 "the pipeline uses guidance but does not say which rows are which, so all are "
                 "labelled cond; choose one with row=, or name them with run.label(passes=...)"
             )
-        self._calls, self._silent = [], []
-        self.listener.begin_forward(forward)
+        if getattr(pipeline, "transformer_2", None) not in (None, self.model):
+            self.listener.warn(
+                "the pipeline runs some steps on transformer_2, which needs a capture of its own"
+            )
+
+    def is_attention(self, module: nn.Module) -> bool:
+        return self._blocks.known_number(module) is not None
+
+    def _stream_of(self, visit: Visit, queries: int, keys: int) -> Stream:
+        if self._blocks.is_cross(visit.module) or _has_context(visit, keys):
+            return Stream.cross
+        return Stream.self if queries == keys or _has_cache(visit) else Stream.cross
 
     def may_be_sliced(self, visit: Visit) -> bool:
         return not self._blocks.is_cross(visit.module)
@@ -78,10 +108,7 @@ class GenericHost(HookedHost):
     def attention(self, visit: Visit, slices: Sequence[Call]) -> None:
         module = visit.module
         first = slices[0]
-        keys = first.k.shape[1]
-        is_square = sum(call.q.shape[1] for call in slices) == keys
-        is_cross = not is_square or self._blocks.is_cross(module) or _has_context(visit, keys)
-        stream = Stream.cross if is_cross else Stream.self
+        stream = self._stream_of(visit, sum(call.q.shape[1] for call in slices), first.k.shape[1])
         site = (stream, self._blocks.number(module))
         if self._owners.get(site, module) is not module:
             site = (stream, self._blocks.separate(module))
@@ -106,15 +133,17 @@ class GenericHost(HookedHost):
             self._silent.append(
                 (Stream.cross if self._blocks.is_cross(module) else Stream.self, block)
             )
-        if module not in self._fused or module.training:
+        if module not in self._fused or any(part.training for part in module.modules()):
             return None
         # Unwatched, these take a fused path that calls no SDPA and rounds differently. Running
         # them again is the only way to keep the model's output the same to the bit.
-        with self.unobserved(module):
-            return module.forward(*visit.args, **visit.kwargs)
+        return self.run_unobserved(visit)
+
+    def _outline(self) -> _core.StageOutline:
+        self.listener.name_blocks({site: self._blocks.path(m) for site, m in self._owners.items()})
+        return _core.StageOutline(self._blocks.count, self._calls, self.sampler.steps, [])
 
     def end_forward(self) -> None:
         if self._calls:
-            blocks, steps = self._blocks.count, self.sampler.steps
-            self.listener.outline(lambda: _core.StageOutline(blocks, self._calls, steps, []))
+            self.listener.outline(self._outline)
         self.listener.end_forward(self._silent)

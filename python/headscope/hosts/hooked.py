@@ -5,8 +5,8 @@ import dataclasses
 import inspect
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -14,7 +14,7 @@ from torch import nn
 from .._call import Call
 from .base import Listener, Site
 from .sampler import Sampler
-from .sdpa import SdpaMode, join_slices
+from .sdpa import SdpaMode, hold, join_slices
 
 
 @dataclasses.dataclass
@@ -34,6 +34,19 @@ class Visit:
         return dict(zip(parameters, self.args, strict=False)) | self.kwargs
 
 
+class _Hook:
+    """Does nothing in a copy of the model, so that one can be made or saved during a capture."""
+
+    def __init__(self, action: Callable[..., Any] | None = None) -> None:
+        self._action = action
+
+    def __call__(self, *arguments: Any) -> Any:
+        return None if self._action is None else self._action(*arguments)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Hook, ()
+
+
 def _is_compiled(module: nn.Module) -> bool:
     return (
         "_orig_mod" in module._modules
@@ -49,6 +62,7 @@ class HookedHost(ABC):
     """
 
     listener: Listener
+    _attached: ClassVar[list["HookedHost"]] = []
 
     def __init__(self, outer: nn.Module, model: nn.Module, watched: Iterable[nn.Module]) -> None:
         self.model = model
@@ -69,8 +83,11 @@ class HookedHost(ABC):
     @abstractmethod
     def end_forward(self) -> None: ...
 
-    def may_be_sliced(self, visit: Visit) -> bool:
-        return True
+    @abstractmethod
+    def is_attention(self, module: nn.Module) -> bool: ...
+
+    @abstractmethod
+    def may_be_sliced(self, visit: Visit) -> bool: ...
 
     def end_visit(self, visit: Visit, output: Any) -> Any:
         """May return an output to stand in for the module's."""
@@ -100,11 +117,19 @@ class HookedHost(ABC):
             stack.callback(self._reset)
             stack.callback(self._remove_hooks, [self.model, *self._watched])
             self._add_hooks([self.model, *self._watched])
+            self._attached.append(self)
+            stack.callback(self._attached.remove, self)
             yield
 
+    def run_unobserved(self, visit: Visit) -> Any:
+        """Runs a module again, with every trace of every capture taken off it meanwhile."""
+        with contextlib.ExitStack() as stack:
+            for host in list(self._attached):
+                stack.enter_context(host._lifted_from(visit.module))
+            return visit.module.forward(*visit.args, **visit.kwargs)
+
     @contextlib.contextmanager
-    def unobserved(self, module: nn.Module) -> Iterator[None]:
-        """Takes every trace of this host off a module and its parts for a while."""
+    def _lifted_from(self, module: nn.Module) -> Iterator[None]:
         parts = [part for part in module.modules() if part in self._hooks]
         self._mode.stop()
         self._remove_hooks(parts)
@@ -112,17 +137,18 @@ class HookedHost(ABC):
             yield
         finally:
             self._add_hooks(parts)
-            self._mode.start()
+            if self._in_forward():
+                self._mode.start()
 
     def _add_hooks(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
             self._hooks[module] = [
-                module.register_forward_pre_hook(self._enter, with_kwargs=True),
-                module.register_forward_hook(self._leave, prepend=True),
+                module.register_forward_pre_hook(_Hook(self._enter), with_kwargs=True),
+                module.register_forward_hook(_Hook(self._leave), prepend=True),
             ]
             if module is self.model:
                 self._hooks[module].append(
-                    module.register_forward_hook(self._end, always_call=True)
+                    module.register_forward_hook(_Hook(self._end), always_call=True)
                 )
 
     def _remove_hooks(self, modules: Iterable[nn.Module]) -> None:
@@ -147,14 +173,18 @@ class HookedHost(ABC):
             self._mode.start()
         if self._in_forward():
             self._visits.append(visit)
+        elif self.is_attention(module) and torch._C._current_graph_task_id() < 0:  # Not a backward.
+            self.listener.warn(
+                "some attention ran outside a call of the captured model, or on a second thread "
+                "beside one, and is not recorded; capture the part of the model that is called"
+            )
 
     def _observe(self, call: Call) -> None:
         if not self._in_forward():
             return
         visit = self._visits[-1]
         if call.q.shape[1] < call.k.shape[1] and self.may_be_sliced(visit):
-            # A model that slices to save memory may write the output over q.
-            visit.possible_slices.append(dataclasses.replace(call, q=call.q.clone()))
+            visit.possible_slices.append(hold(call, visit.possible_slices))
         else:
             self.attention(visit, [call])
 

@@ -1,6 +1,7 @@
 """Asks the diffusers pipeline that is calling a model, if one is, for the stage, step and pass."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Iterator
@@ -11,19 +12,45 @@ from torch import nn
 
 from .. import _core
 
+_PIPELINE_CLASSES = ("DiffusionPipeline", "ModularPipeline")
+
 
 def _calling_pipeline() -> Any:
     """Found on the call stack, because only that says which pipeline is running now: several may
     share a model, and one's scheduler keeps its state while a hand-written loop uses the model."""
-    module = sys.modules.get("diffusers.pipelines.pipeline_utils")
     frame: FrameType | None = sys._getframe()
-    while module is not None and frame is not None:
+    while "diffusers" in sys.modules and frame is not None:
         if frame.f_code.co_varnames[:1] == ("self",):
             owner = frame.f_locals.get("self")
-            if isinstance(owner, module.DiffusionPipeline):
+            if any(base.__name__ in _PIPELINE_CLASSES for base in type(owner).__mro__):
                 return owner
         frame = frame.f_back
     return None
+
+
+class _ContextSpy:
+    """Stands in for a model's `cache_context`, for all the captures that are open on the model."""
+
+    def __init__(self, model: Any) -> None:
+        self.original = model.cache_context
+        self.was_overridden = "cache_context" in vars(model)
+        self.users = 0
+        self.name: str | None = None
+
+    @contextlib.contextmanager
+    def __call__(self, name: str, *args: Any, **kwargs: Any) -> Iterator[None]:
+        outer, self.name = self.name, name
+        try:
+            with self.original(name, *args, **kwargs):
+                yield
+        finally:
+            self.name = outer
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """A copy of the model gets the plain method."""
+        if self.was_overridden:
+            return functools.partial, (self.original,)
+        return functools.partial, (self.original.__func__, self.original.__self__)
 
 
 class Sampler:
@@ -31,36 +58,33 @@ class Sampler:
         self._model = model
         self._timesteps: Any = None
         self._calls = 0
-        self.context: str | None = None
-        """The name that the caller gave the model's `cache_context`, such as "cond_uncond"."""
+        self._spy: _ContextSpy | None = None
         self.pipeline: Any = None
         self.steps: int | None = None
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        original = getattr(self._model, "cache_context", None)
-        if original is None:
+        present = getattr(self._model, "cache_context", None)
+        if present is None:
             yield
             return
-
-        @contextlib.contextmanager
-        def cache_context(name: str, *args: Any, **kwargs: Any) -> Iterator[None]:
-            outer, self.context = self.context, name
-            try:
-                with original(name, *args, **kwargs):
-                    yield
-            finally:
-                self.context = outer
-
+        spy = self._spy = present if isinstance(present, _ContextSpy) else _ContextSpy(self._model)
         attributes = vars(self._model)
-        was_overridden = "cache_context" in attributes
-        attributes["cache_context"] = cache_context
+        attributes["cache_context"] = spy
+        spy.users += 1
         try:
             yield
         finally:
-            del attributes["cache_context"]
-            if was_overridden:
-                attributes["cache_context"] = original
+            spy.users -= 1
+            if spy.users == 0 and spy.was_overridden:
+                attributes["cache_context"] = spy.original
+            elif spy.users == 0:
+                del attributes["cache_context"]
+
+    @property
+    def context(self) -> str | None:
+        """The name that the caller gave the model's `cache_context`, such as "cond_uncond"."""
+        return None if self._spy is None else self._spy.name
 
     @property
     def guides(self) -> bool:

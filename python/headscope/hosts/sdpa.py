@@ -34,6 +34,8 @@ def _as_call(arguments: dict[str, Any]) -> Call:
 
     q, k, v = (with_one_batch_axis(tensor).transpose(1, 2) for tensor in tensors)
     mask = arguments.get("attn_mask")
+    if mask is not None and hasattr(mask, "_materialize"):  # A CausalBias has no values of its own.
+        mask = mask._materialize(q.device)
     return Call(
         q,
         k,
@@ -81,6 +83,16 @@ class SdpaMode(overrides.TorchFunctionMode):
         return result
 
 
+def hold(call: Call, earlier: Sequence[Call]) -> Call:
+    """A copy to look at later: a model that slices to save memory may write over its tensors.
+    Calls with equal keys share one copy of them, which is how `join_slices` knows them."""
+    if earlier and torch.equal(call.k.nan_to_num(), earlier[-1].k.nan_to_num()):
+        k, v = earlier[-1].k, earlier[-1].v
+    else:
+        k, v = call.k.clone(), None if call.v is None else call.v.clone()
+    return dataclasses.replace(call, q=call.q.clone(), k=k, v=v)
+
+
 def join_slices(calls: Sequence[Call]) -> Iterator[list[Call]]:
     """Groups the consecutive calls whose queries add up to their keys: a sliced self-attention."""
     first = 0
@@ -89,7 +101,7 @@ def join_slices(calls: Sequence[Call]) -> Iterator[list[Call]]:
         slices: list[Call] = []
         offset = 0
         for call in calls[first:]:
-            if offset >= keys or call.k.shape != calls[first].k.shape:
+            if offset >= keys or call.k is not calls[first].k or call.causal:
                 break
             slices.append(dataclasses.replace(call, query_offset=offset))
             offset += call.q.shape[1]
