@@ -27,6 +27,7 @@ HEAD_SIZE = 128
 SAMPLE = 256
 SDPA, FUSED, PROFILE = "PyTorch SDPA", "attention + profile", "profile"
 SAMPLED, ATTENTION, DENSE = f"profile, sample={SAMPLE}", "attention", "dense map in PyTorch"
+CAPTURED = "SDPA under capture"
 MEMORY_GOAL = 100e6
 
 
@@ -57,6 +58,11 @@ SHAPES = {
 }
 
 
+class Sdpa(torch.nn.Module):
+    def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(*(tensor.transpose(1, 2) for tensor in tensors))
+
+
 def contenders(shape: Shape, dtype: torch.dtype, threads: int) -> dict[str, Callable[[], object]]:
     torch.manual_seed(0)
     q, k, v = (
@@ -64,19 +70,26 @@ def contenders(shape: Shape, dtype: torch.dtype, threads: int) -> dict[str, Call
         for tokens in (shape.queries, shape.keys, shape.keys)
     )
     options = {"grid": shape.grid, "threads": threads}
+    model = Sdpa()
+
+    def captured() -> None:
+        with hs.capture(model, quiet=True, **options):
+            model(q, k, v)
+
     return {
-        SDPA: lambda: F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v))),
+        SDPA: lambda: model(q, k, v),
         FUSED: lambda: hs.attention_with_profile(q, k, v, **options),
         PROFILE: lambda: hs.profile(q, k, **options),
         SAMPLED: lambda: hs.profile(q, k, sample=SAMPLE, **options),
         ATTENTION: lambda: hs.attention(q, k, v, threads=threads),
+        CAPTURED: captured,
         DENSE: lambda: dense_profile(q, k, None if shape.text_tokens else shape.grid),
     }
 
 
 def operations(shape: Shape, name: str) -> int:
     """Counts only the matrix products, as is usual for attention."""
-    products = 2 if name in (SDPA, FUSED, ATTENTION) else 1
+    products = {SDPA: 2, FUSED: 2, ATTENTION: 2, CAPTURED: 3}.get(name, 1)
     queries = SAMPLE if name == SAMPLED else shape.queries
     return 2 * products * queries * shape.keys * shape.heads * HEAD_SIZE
 

@@ -2,10 +2,9 @@
 include(FetchContent)
 
 macro(headscope_dependency package minimum repository tag)
-  find_package(${package} CONFIG QUIET)
-  if(NOT ${package}_FOUND OR ${package}_VERSION VERSION_LESS ${minimum})
+  find_package(${package} ${minimum} CONFIG QUIET)
+  if(NOT ${package}_FOUND)
     message(STATUS "${package} ${minimum} or later is not installed; fetching ${tag}")
-    set(${package}_FOUND FALSE)
     FetchContent_Declare(${package}
       GIT_REPOSITORY https://github.com/${repository}.git GIT_TAG ${tag} GIT_SHALLOW TRUE SYSTEM)
     FetchContent_MakeAvailable(${package})
@@ -15,9 +14,8 @@ endmacro()
 # These only matter to fetched copies: build the libraries alone.
 foreach(option HWY_ENABLE_CONTRIB HWY_ENABLE_EXAMPLES HWY_ENABLE_TESTS FMT_INSTALL INSTALL_GTEST
         BENCHMARK_ENABLE_TESTING BENCHMARK_ENABLE_INSTALL)
-  set(${option} OFF)
+  set(${option} OFF CACHE BOOL "")
 endforeach()
-set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)
 
 find_package(Threads REQUIRED)
 headscope_dependency(hwy 1.0.3 google/highway 1.2.0)
