@@ -5,7 +5,7 @@ const byId = (id) => document.getElementById(id);
 
 const VIEW_FIELDS = ["stage", "stream", "pass", "evaluation"];
 const MARGIN = { left: 44, top: 4, right: 72, bottom: 38 };
-const PLOT = { width: 288, minHeight: 120, maxHeight: 432 };
+const PLOT = { width: 256, minHeight: 120, maxHeight: 432 };
 // Viridis, at even steps.
 const COLOURS = [
   [68, 1, 84], [71, 45, 123], [59, 82, 139], [44, 114, 142], [33, 145, 140],

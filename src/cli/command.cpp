@@ -57,7 +57,8 @@ void add_profile(CLI::App& app) {
       "Latent frames, rows and columns, for the positional metrics");
   add(command, "--extra", arguments->extra, "A,B", "Tokens before and after the grid")
       ->delimiter(',')
-      ->expected(2);
+      ->expected(2)
+      ->option_text("A,B");
   add(command, "--scale", options.scale, "X", "Multiplies q.k (default: 1/sqrt(head size))");
   add(command, "--heads", options.capture.heads, "LIST", "Only these heads, such as 0,8-15");
   add(command, "--sample", options.capture.sample, "N",

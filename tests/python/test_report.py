@@ -62,8 +62,8 @@ def test_each_stream_has_a_heatmap_of_each_of_its_metrics(tmp_path):
 def test_cells_show_the_run_s_numbers(tmp_path):
     run = record(blocks="1-2")
     rows = run.metrics(streams="self", steps=1, sort="entropy")
-    # Two blocks by two heads make cells of 144 x 60 pixels, from (44, 4).
-    points = [(116 + 144 * row["head"], 34 + 60 * (row["block"] - 1)) for row in rows]
+    # Two blocks by two heads make cells of 128 x 60 pixels, from (44, 4).
+    points = [(108 + 128 * row["head"], 34 + 60 * (row["block"] - 1)) for row in rows]
     looks = ",".join(f"[hover{point}, colour{point}]" for point in points)
     seen = evaluate(run, tmp_path, f'(choose("step", 1), [{looks}])')
     for row, (tooltip, _) in zip(rows, seen, strict=True):
