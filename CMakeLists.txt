@@ -29,32 +29,37 @@ target_link_libraries(headscope_private INTERFACE fmt::fmt-header-only nlohmann_
 if(MSVC)
   target_compile_options(headscope_private INTERFACE /utf-8 /W3 /bigobj)
 else()
-  # GCC 12 reports overlaps that are not there inside std::string.
-  target_compile_options(headscope_private INTERFACE
-    -Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADSCOPE_WERROR}>:-Werror>)
+  # Designated initializers leave fields out on purpose. GCC 12 reports overlaps that are not there
+  # inside std::string.
+  target_compile_options(headscope_private INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${HEADSCOPE_WERROR}>:-Werror>)
 endif()
 target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:NOMINMAX>)
 
-headscope_embed(${PROJECT_BINARY_DIR}/embedded/web_files.h
-  kReportHtml ${PROJECT_SOURCE_DIR}/web/report.html
-  kReportCss ${PROJECT_SOURCE_DIR}/web/report.css
-  kReportJs ${PROJECT_SOURCE_DIR}/web/report.js)
-
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/analysis/*.cpp
-  src/figures/*.cpp)
+  src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/images/*.cpp
+  src/analysis/*.cpp src/figures/*.cpp src/report/*.cpp)
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)
 target_compile_features(headscope PUBLIC cxx_std_20)
 target_include_directories(headscope PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(headscope SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/embedded)
+target_include_directories(headscope SYSTEM PRIVATE ${HEADSCOPE_STB_DIR})
 target_link_libraries(headscope PRIVATE
   $<BUILD_INTERFACE:headscope_private> $<BUILD_INTERFACE:hwy::hwy> $<INSTALL_INTERFACE:hwy::hwy>
-  Threads::Threads)
+  $<BUILD_INTERFACE:ZLIB::ZLIB> $<INSTALL_INTERFACE:ZLIB::ZLIB> Threads::Threads)
+
+set(scripts data draw heatmap head zone main)
+list(TRANSFORM scripts REPLACE ".+" "${PROJECT_SOURCE_DIR}/web/js/\\0.js")
+headscope_embed(headscope report_js ${scripts})
+headscope_embed(headscope report_html ${PROJECT_SOURCE_DIR}/web/report.html)
+headscope_embed(headscope report_css ${PROJECT_SOURCE_DIR}/web/report.css)
+headscope_embed(headscope font ${HEADSCOPE_FONT})
 
 # The command's code is shared by the program and by the Python package's script.
-add_library(headscope_cli STATIC src/cli/actions.cpp src/cli/command.cpp src/cli/progress_bar.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(headscope_cli STATIC ${cli_sources})
 target_link_libraries(headscope_cli PUBLIC headscope headscope_private PRIVATE CLI11::CLI11)
 add_executable(headscope_command src/cli/main.cpp)
 target_link_libraries(headscope_command PRIVATE headscope_cli)

@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test lint format bench clean
+.PHONY: build demo test lint format bench gallery clean
 
 build: .venv/ready
 	@scripts/system-packages.sh build
@@ -31,6 +31,7 @@ lint: build
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	cp build/_core.pyi python/headscope/ && $(VENV)/mypy
+	cat web/js/*.js | eslint --stdin --no-eslintrc --config web/eslint.json
 	scripts/clang-tidy.sh
 
 format: .venv/ready
@@ -40,7 +41,13 @@ format: .venv/ready
 	$(VENV)/ruff format
 
 bench: build
+	@scripts/system-packages.sh test
 	$(VENV)/python benchmarks/bench.py
+	$(VENV)/python benchmarks/scale.py
+
+gallery: build
+	@scripts/system-packages.sh test
+	$(VENV)/python examples/gallery.py docs/pictures
 
 clean:
 	rm -rf build dist out

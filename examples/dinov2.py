@@ -38,24 +38,14 @@ def profile_photograph(photograph: Image.Image) -> hs.Run:
     return run
 
 
-def draw_class_attention(run: hs.Run, photograph: Image.Image) -> Image.Image:
-    """For each head of the last block, the photograph lit where the class token looks."""
-    panels = []
-    for head in range(6):
-        row = run.attention_map(11, head, queries=0)[0, 1:].reshape(ROWS, COLUMNS)
-        light = np.kron(np.sqrt(row / row.max()), np.ones((PATCH, PATCH)))
-        panels.append(np.asarray(photograph) * light[..., None])
-    sheet = np.vstack([np.hstack(panels[:3]), np.hstack(panels[3:])])
-    return Image.fromarray(sheet.astype(np.uint8))
-
-
 def main(folder: Path) -> None:
     photograph = load_photograph()
     run = profile_photograph(photograph)
     folder.mkdir(parents=True, exist_ok=True)
     run.save(folder / "run.safetensors")
-    run.report(folder / "report.html", title="DINOv2-small on a photograph of a cat")
-    draw_class_attention(run, photograph).save(folder / "class_attention.png")
+    run.report(folder / "report.html", title="DINOv2-small on a cat", frames=photograph)
+    class_token = hs.point_probe(run, 0, blocks=11)
+    class_token.plot(frames=photograph).save(folder / "class_attention.png")
 
     print("Most local heads (mean distance to their keys, in patches)")
     for row in run.metrics(sort="spatial_dist_mean", ascending=True, top=3):

@@ -11,10 +11,10 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
     packages=(python3 python3-dev python3-venv) programs=("${PYTHON:-python3}") ;;
   build)
     packages=(g++ cmake ninja-build git libhwy-dev nlohmann-json3-dev libcli11-dev libfmt-dev
-              libgtest-dev libbenchmark-dev)
+              libstb-dev zlib1g-dev fonts-dejavu-core libgtest-dev libbenchmark-dev)
     programs=("${CXX:-c++}" cmake ninja git) ;;
   test) packages=(chromium) programs=() ;;
-  lint) packages=(clang-format clang-tidy) programs=(clang-format clang-tidy) ;;
+  lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;
   *) echo "usage: $0 python|build|test|lint" >&2; exit 2 ;;
 esac
 
@@ -47,10 +47,10 @@ cat >&2 <<LIST
 Missing: ${absent[*]}. Install what Headscope needs with one of these, then run make again.
 
   conda     conda install -c conda-forge python cxx-compiler cmake ninja git libhwy nlohmann_json \\
-              cli11 fmt gtest benchmark clang-format clang-tools
+              cli11 fmt zlib gtest benchmark clang-format clang-tools eslint
   Homebrew  brew install python cmake ninja highway nlohmann-json cli11 fmt googletest \\
-              google-benchmark llvm
-  vcpkg     vcpkg install highway nlohmann-json cli11 fmt gtest benchmark
+              google-benchmark llvm eslint
+  vcpkg     vcpkg install highway nlohmann-json cli11 fmt stb zlib gtest benchmark
             (with Python 3.10+, a C++20 compiler, CMake 3.25+ and Ninja, and with
             CMAKE_TOOLCHAIN_FILE set to vcpkg's toolchain file)
 LIST

@@ -1,13 +1,27 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
+#include <optional>
+#include <string>
 
+#include "headscope/clip.h"
 #include "headscope/run.h"
 
 namespace headscope {
 
-/// Writes one HTML file that works offline, with a blocks x heads heatmap of each metric.
-void write_report(const Run& run, const std::filesystem::path& path, std::string_view title = {});
+struct ReportOptions {
+  std::string title = {};
+  const Run* against = nullptr;  ///< Run B of a comparison.
+  std::string against_name = {};
+  std::optional<Clip> frames = {};  ///< The video, to show under maps and zones.
+
+  /// Heads that get per-frame maps first; the room that is left goes to the leading heads.
+  std::string targets = {};
+  std::string max_size = "30MB";
+};
+
+/// Writes one interactive HTML file that works offline.
+void write_report(const Run& run, const std::filesystem::path& path,
+                  const ReportOptions& options = {}, const Execution& execution = {});
 
 }  // namespace headscope

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,6 +27,9 @@ class IndexList {
   /// In the form that the constructor reads.
   [[nodiscard]] std::string text() const;
 
+  /// Its comma-separated items, each as a list.
+  [[nodiscard]] std::vector<IndexList> items() const;
+
   /// The members below `count`, ascending.
   [[nodiscard]] std::vector<int> below(int64_t count) const;
 
@@ -46,7 +50,8 @@ class IndexList {
 
 using BlockHead = std::pair<int, int>;
 
-/// A set of heads, written `24,8` or `24:8,12 | 32:all`, or pasted from a spreadsheet.
+/// A set of heads, written `24,8` or `24:8,12 | 32:all`, or pasted from a spreadsheet or from any
+/// table with the column titles `block` and `head`.
 class Targets {
  public:
   struct Entry {
@@ -67,6 +72,9 @@ class Targets {
  private:
   std::vector<Entry> entries_;
 };
+
+/// Throws a UsageError that gives the range unless all indices lie in 0 to `count` - 1.
+void validate_indices(std::span<const int> indices, int64_t count, std::string_view noun);
 
 /// Writes indices in the form that IndexList reads, such as "0-3,8".
 [[nodiscard]] std::string format_indices(std::vector<int> indices);

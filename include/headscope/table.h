@@ -18,15 +18,20 @@ struct Table {
   std::vector<std::string> columns;
   int64_t rows = 0;
   std::function<std::vector<Cell>(int64_t row)> row;
+
+  /// From cells that exist already.
+  [[nodiscard]] static Table of(std::vector<std::string> columns,
+                                std::vector<std::vector<Cell>> rows);
 };
 
 enum class TableFormat {
   kText,  ///< Aligned and rounded for reading; columns with no value are left out.
   kCsv,
-  kJson
+  kJson,
+  kTargets  ///< A `block,head` line for each head, once, for any field that takes targets.
 };
 
-/// Reads "table", "csv" or "json".
+/// Reads "table", "csv", "json" or "targets".
 [[nodiscard]] TableFormat parse_table_format(std::string_view name);
 
 void write_table(const Table& table, TableFormat format, std::ostream& out);

@@ -64,6 +64,9 @@ class Tensor {
   /// A copy with aligned memory of its own, so that keeping it keeps no larger tensor alive.
   [[nodiscard]] Tensor clone() const;
 
+  /// Overwrites the values with those of a tensor of the same dtype and size.
+  void copy_from(const Tensor& source) const;
+
   /// One entry of the first axis, sharing this tensor's memory.
   [[nodiscard]] Tensor operator[](int64_t index) const;
 

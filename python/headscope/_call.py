@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _core
 from ._core import Error
-from ._options import whole_number
+from ._options import real_number, whole_number
 
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor. It cannot be spelled out, because torch is optional."""
@@ -60,10 +60,7 @@ class Call:
         """The core's view of the call. Making it checks all shapes and dtypes."""
         if self.q is None or self.k is None:
             raise Error("q and k cannot be None")
-        try:
-            scale = None if self.scale is None else float(self.scale)
-        except (TypeError, ValueError):
-            raise Error(f"scale={self.scale!r} is not a number") from None
+        scale = None if self.scale is None else real_number("scale", self.scale)
         heads, offset = self.num_heads, self.query_offset
         return _core.Call(
             _for_core("q", self.q),

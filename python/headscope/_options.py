@@ -13,7 +13,7 @@ from ._core import Error
 
 Indices: TypeAlias = str | int | Iterable[int]
 Names: TypeAlias = str | Iterable[str]
-Targets: TypeAlias = str | Iterable[tuple[int, int]]
+Targets: TypeAlias = str | Iterable[tuple[int, int]] | Iterable[Mapping[str, Any]]
 Grid: TypeAlias = str | Sequence[int]
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -47,6 +47,13 @@ def whole_number(name: str, value: Any) -> int:
     return number
 
 
+def real_number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise _refuse(name, value, "a number") from None
+
+
 def index_array(name: str, value: Any) -> list[int]:
     """From one number or several."""
     if hasattr(value, "tolist"):
@@ -77,9 +84,11 @@ def targets_text(name: str, value: Targets | None) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     try:
-        return "|".join(f"{operator.index(block)},{operator.index(head)}" for block, head in value)
-    except (TypeError, ValueError):
-        raise _refuse(name, value, "text such as '24:8,12' or (block, head) pairs") from None
+        pairs = [(one["block"], one["head"]) if isinstance(one, Mapping) else one for one in value]
+        return "|".join(f"{operator.index(block)},{operator.index(head)}" for block, head in pairs)
+    except (KeyError, TypeError, ValueError):
+        wanted = "text such as '24:8,12', (block, head) pairs, or rows of a ranking"
+        raise _refuse(name, value, wanted) from None
 
 
 def plain_text(value: object) -> str:

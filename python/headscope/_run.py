@@ -1,43 +1,35 @@
 """A recorded run: its metrics, maps and kept tensors."""
 
 import json
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from typing_extensions import Unpack
 
 from . import _core
+from ._choice import Where, check_keywords, warn_of
+from ._clips import Frames, clip_of
 from ._core import Error
 from ._kernels import Floats
 from ._options import (
     Indices,
     Names,
     PathLike,
+    Targets,
     fill,
     index_array,
     index_text,
     names_text,
     path_of,
     plain_text,
+    targets_text,
     whole_number,
 )
 
 
 class CaptureWarning(UserWarning):
     """Part of a model could not be recorded as asked. The run lists these too."""
-
-
-class Where(TypedDict, total=False):
-    """Narrows a head down to some of its records."""
-
-    stream: str | None
-    stage: int | None
-    step: int | None
-    evaluation: int | None
-    passes: str | None
-    row: int | None
 
 
 class Run:
@@ -114,7 +106,7 @@ class Run:
         if sort is not None:
             query.sort_by(str(sort))
         if note := self._native.note_defaults(query):
-            warnings.warn(note, stacklevel=2)
+            warn_of([note])
         return self._native.metrics(query)
 
     def key_map(self, block: int, head: int, **where: Unpack[Where]) -> Floats:
@@ -160,10 +152,31 @@ class Run:
         """Writes a safetensors file. An existing one is replaced whole or not at all."""
         self._native.save(path_of("path", path))
 
-    def report(self, path: PathLike, *, title: str = "") -> Path:
-        """Writes one HTML file with a blocks x heads heatmap of each metric."""
+    def report(
+        self,
+        path: PathLike,
+        *,
+        title: str = "",
+        against: "Run | None" = None,
+        frames: Frames | None = None,
+        targets: Targets | None = None,
+        max_size: str | int = "30MB",
+    ) -> Path:
+        """Writes one interactive HTML file that works offline.
+
+        `against` is a run to compare with, and `frames` the video to show under maps and zones.
+        Per-frame maps go in for `targets`, then for as many leading heads as fit in `max_size`.
+        """
         destination = path_of("path", path)
-        self._native.report(destination, plain_text(title))
+        options = fill(
+            _core.ReportOptions(),
+            title=plain_text(title),
+            frames=None if frames is None else clip_of("frames", frames),
+            targets=targets_text("targets", targets),
+            max_size=str(max_size),
+        )
+        other = None if against is None else native_run("against", against)
+        _core.write_report(self._native, other, destination, options)
         return destination
 
     def __str__(self) -> str:
@@ -173,9 +186,7 @@ class Run:
         return f"<Run with {self._native.record_count} records; print it for its contents>"
 
     def _query(self, block: int, head: int, where: Where) -> _core.HeadQuery:
-        if unknown := where.keys() - Where.__annotations__.keys():
-            known = ", ".join(Where.__annotations__)
-            raise TypeError(f"unexpected keyword argument {unknown.pop()!r}; choose from {known}")
+        check_keywords(where, Where)
         query = fill(
             _core.HeadQuery(),
             block=whole_number("block", block),
@@ -183,8 +194,23 @@ class Run:
             **where,
         )
         if note := self._native.note_defaults(query):
-            warnings.warn(note, stacklevel=3)
+            warn_of([note], depth=2)
         return query
+
+
+def native_run(name: str, run: Run) -> _core.Run:
+    if not isinstance(run, Run):
+        raise Error(f"{name} is a {type(run).__name__}; give a run, from hs.capture or hs.load")
+    return run._native
+
+
+def merge(*runs: Run | Iterable[Run]) -> Run:
+    """Joins runs of one generation that hold different streams, blocks, heads, steps or passes.
+
+    Runs that disagree on the model, a grid, a sigma, the sampling or a record are refused.
+    """
+    parts = [run for one in runs for run in (one if isinstance(one, Iterable) else [one])]
+    return Run(_core.merge_runs([native_run("a part", part) for part in parts]))
 
 
 def load(path: PathLike) -> Run:

@@ -103,10 +103,9 @@ Table contents_table(const Run& run) {
     rows.push_back({int64_t{stage}, std::string(name_of(stream)), std::string(name_of(pass))});
     group.append_cells(rows.back());
   }
-  return {{"stage", "stream", "pass", "blocks", "heads", "steps", "evaluations", "rows", "tokens",
-           "maps", "kept_heads", "size"},
-          std::ssize(rows),
-          [rows](int64_t row) { return rows.at(row); }};
+  return Table::of({"stage", "stream", "pass", "blocks", "heads", "steps", "evaluations", "rows",
+                    "tokens", "maps", "kept_heads", "size"},
+                   rows);
 }
 
 std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {

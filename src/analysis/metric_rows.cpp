@@ -3,6 +3,7 @@
 #include <memory>
 #include <tuple>
 
+#include "analysis/ranking.h"
 #include "analysis/record_set.h"
 #include "core/fail.h"
 #include "core/numbers.h"
@@ -67,10 +68,7 @@ void rank(std::vector<MetricRow>& rows, Metric metric, bool ascending) {
   };
   std::stable_sort(rows.begin(), rows.end(),
                    [&](const MetricRow& a, const MetricRow& b) { return place(a) < place(b); });
-  if (std::isnan(rows.front().values.at(metric))) {
-    fail("no head here has a value for {}; positional metrics need self-attention with a grid",
-         kMetrics.at(metric).name);
-  }
+  if (std::isnan(rows.front().values.at(metric))) fail_without_metric(metric);
 }
 
 std::vector<Cell> cells_of(const MetricRow& row, bool with_errors) {
@@ -90,7 +88,6 @@ std::vector<Cell> cells_of(const MetricRow& row, bool with_errors) {
 }  // namespace
 
 std::vector<MetricRow> metric_rows(const Run& run, const MetricsQuery& query) {
-  if (query.top && *query.top < 1) fail("top={} would list nothing; give at least 1", *query.top);
   const IndexList heads(query.heads, "head");
   std::map<Site, std::vector<const Record*>> groups;
   for (const Record* record : find_records(run, query)) {
@@ -103,7 +100,7 @@ std::vector<MetricRow> metric_rows(const Run& run, const MetricsQuery& query) {
     append_rows(site, records, heads, rows);
   }
   if (query.sort) rank(rows, *query.sort, query.ascending);
-  if (query.top && *query.top < std::ssize(rows)) rows.resize(*query.top);
+  rows.resize(top_count(query.top, std::ssize(rows)));
   return rows;
 }
 

@@ -1,5 +1,7 @@
-// What comes from the q and k that a capture kept.
-#include "analysis/record_set.h"
+#include "analysis/recompute.h"
+
+#include <numeric>
+
 #include "analysis/weighted_mean.h"
 #include "core/convert.h"
 #include "core/numbers.h"
@@ -9,35 +11,39 @@
 namespace headscope {
 namespace {
 
+/// How many weights are held at once: enough rows that packing k anew for each chunk costs little.
+constexpr int64_t kChunkWeights = 8'000'000;
+
+bool is_kept(const Record& record, int head) {
+  return contains(record.qk_heads, head) || arrays::full_size_map(record, head).has_value();
+}
+
 std::string describe_kept(const Run& run, Stream stream) {
   std::map<int, std::vector<int>> heads_of_block;
   std::vector<int> steps;
   for (const auto& [key, record] : run.records) {
-    if (record.site.stream != stream || record.qk_heads.empty()) continue;
-    heads_of_block[record.site.block] = record.qk_heads;
-    steps.push_back(record.site.step);
+    if (record.site.stream != stream) continue;
+    for (const int head : record.heads) {
+      if (!is_kept(record, head)) continue;
+      heads_of_block[record.site.block].push_back(head);
+      steps.push_back(record.site.step);
+    }
   }
   if (steps.empty()) return "none";
   std::vector<std::string> entries;
-  entries.reserve(heads_of_block.size());
   for (const auto& [block, heads] : heads_of_block) {
     entries.push_back(fmt::format("{}:{}", block, format_indices(heads)));
   }
   return fmt::format("{} at step {}", fmt::join(entries, " | "), format_indices(steps));
 }
 
-std::vector<const Record*> find_kept(const Run& run, const HeadQuery& query) {
-  std::vector<const Record*> records = find_head(run, query);
-  const Stream stream = records.front()->site.stream;
-  std::erase_if(records,
-                [&](const Record* record) { return !contains(record->qk_heads, query.head); });
-  if (records.empty()) {
-    fail(
-        "q and k of {0}:{1} were not kept here; of {2} the run keeps {3}; capture with "
-        "keep_qk='{0}:{1}'",
-        query.block, query.head, name_of(stream), describe_kept(run, stream));
-  }
-  return records;
+[[noreturn]] void fail_as_not_kept(const HeadSet& set) {
+  const Head& first = set.heads().front();
+  const std::string target = fmt::format("{}:{}", first.block, first.number);
+  const Stream stream = set.site().stream;
+  fail("q and k of {} were not kept here; of {} the run keeps {}; capture with keep_qk='{}'",
+       set.size() == 1 ? target : "these heads", name_of(stream), describe_kept(set.run(), stream),
+       target);
 }
 
 /// [tokens, dim] as a batch of one row and one head.
@@ -46,44 +52,135 @@ TensorView as_call(const Tensor& tokens) {
                                 {1, tokens.shape()[0], 1, tokens.shape()[1]});
 }
 
-Tensor recompute(const Record& record, int head, const MapPart& part, const Execution& execution) {
-  const std::vector<int> queries = part.queries.value_or(all_indices(record.queries));
-  const std::vector<int> keys = part.keys.value_or(all_indices(record.keys));
-  const int64_t bytes = std::ssize(queries) * std::ssize(keys) * size_of(DType::kFloat32);
-  if (bytes > parse_size(part.max_size)) {
-    fail("a map of {} x {} takes {}, over max_size={}; ask for some queries or keys, or raise it",
-         queries.size(), keys.size(), format_size(bytes), part.max_size);
+Tensor gather(const Tensor& map, std::span<const int> queries, std::span<const int> keys) {
+  validate_indices(queries, map.shape()[0], "query");
+  validate_indices(keys, map.shape()[1], "key");
+  Tensor weights(DType::kFloat32, {std::ssize(queries), std::ssize(keys)});
+  std::vector<float> row(map.shape()[1]);
+  for (int64_t i = 0; i < std::ssize(queries); ++i) {
+    load_floats(map[queries[i]].data(), map.dtype(), 1, row);
+    std::transform(keys.begin(), keys.end(), weights.values<float>({i}).begin(),
+                   [&](int key) { return row[key]; });
   }
+  return weights;
+}
 
-  const int64_t index = index_of(record.qk_heads, head).value();
-  const Tensor q = record.find(arrays::kQ)->load(index);
-  const Tensor k = record.find(arrays::kK)->load(index);
+Tensor weights_of(const Record& record, int head, std::span<const int> queries,
+                  std::span<const int> keys, const Execution& execution) {
+  const std::optional<int64_t> index = index_of(record.qk_heads, head);
+  if (!index) {
+    const int64_t place = arrays::full_size_map(record, head).value();
+    return gather(record.find(arrays::kDenseMap)->load(place), queries, keys);
+  }
+  const Tensor q = record.find(arrays::kQ)->load(*index);
+  const Tensor k = record.find(arrays::kK)->load(*index);
   AttentionInput input{
       .q = as_call(q), .k = as_call(k), .scale = record.scale, .causal = record.causal};
   Tensor mask_rows;
   Tensor mask_index;
   if (const StoredTensor* stored_index = record.find(arrays::kMaskIndex)) {
     mask_rows = record.find(arrays::kMaskRows)->load();
-    mask_index = stored_index->load(stored_index->shape()[0] == 1 ? 0 : index);
+    mask_index = stored_index->load(stored_index->shape()[0] == 1 ? 0 : *index);
     input.mask = mask_rows.view();
     input.mask_row_of_query = mask_index.values<const int32_t>();
   }
   return attention_weights(input, 0, queries, keys, execution)[0];
 }
 
+/// Calls `use` with each query and its weights, holding only some rows at a time.
+void for_each_row(const Record& record, int head, std::span<const int> queries,
+                  const Execution& execution,
+                  const std::function<void(int query, std::span<const float> row)>& use) {
+  const std::vector<int> keys = all_indices(record.keys);
+  const int64_t chunk = ceil_div(kChunkWeights, record.keys);
+  const int64_t chunks = ceil_div(std::ssize(queries), chunk);
+  for (int64_t part = 0; part < chunks; ++part) {
+    const int64_t count = std::min(chunk, std::ssize(queries) - part * chunk);
+    const std::span<const int> some = queries.subspan(part * chunk, count);
+    const Tensor rows = weights_of(record, head, some, keys, part_of(execution, part, chunks));
+    for (int64_t i = 0; i < count; ++i) {
+      use(some[i], rows.values<const float>({i}));
+    }
+  }
+}
+
+bool is_dead(std::span<const float> row) {
+  return std::all_of(row.begin(), row.end(), [](float weight) { return weight == 0; });
+}
+
+Tensor mean_over_records(const Head& head, const Execution& execution,
+                         const std::function<Tensor(const Record&, const Execution&)>& compute) {
+  WeightedMean mean;
+  const int64_t count = std::ssize(head.records);
+  for (int64_t i = 0; i < count; ++i) {
+    mean.add(compute(*head.records[i], part_of(execution, i, count)));
+  }
+  return mean.result().value();
+}
+
 }  // namespace
 
+Execution part_of(const Execution& execution, int64_t index, int64_t count) {
+  if (!execution.progress) return execution;
+  return {execution.threads, [&whole = execution.progress, index, count](double share) {
+            whole((static_cast<double>(index) + share) / static_cast<double>(count));
+          }};
+}
+
+bool narrow_to_kept(HeadSet& set) {
+  return set.narrow(is_kept, "kept q and k");
+}
+
+void require_kept(HeadSet& set) {
+  if (!narrow_to_kept(set)) fail_as_not_kept(set);
+}
+
+Tensor mean_row(const Head& head, std::span<const int> queries, const Execution& execution) {
+  return mean_over_records(head, execution, [&](const Record& record, const Execution& part) {
+    std::vector<double> sums(record.keys);
+    double live = 0;
+    for_each_row(record, head.number, queries, part, [&](int, std::span<const float> row) {
+      std::transform(row.begin(), row.end(), sums.begin(), sums.begin(), std::plus());
+      live += is_dead(row) ? 0 : 1;
+    });
+    Tensor mean(DType::kFloat32, {record.keys});
+    std::transform(sums.begin(), sums.end(), mean.values<float>().begin(),
+                   [live](double sum) { return static_cast<float>(sum / live); });
+    return mean;
+  });
+}
+
+Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
+                    const Execution& execution) {
+  return mean_over_records(head, execution, [&](const Record& record, const Execution& part) {
+    Tensor masses = Tensor::full({std::ssize(sets), record.queries}, kNaN);
+    const auto add_row = [&](int query, std::span<const float> row) {
+      if (is_dead(row)) return;
+      for (int64_t i = 0; i < std::ssize(sets); ++i) {
+        const double mass = std::accumulate(sets[i].begin(), sets[i].end(), 0.0,
+                                            [&](double sum, int key) { return sum + row[key]; });
+        masses.values<float>({i})[query] = static_cast<float>(mass);
+      }
+    };
+    for_each_row(record, head.number, all_indices(record.queries), part, add_row);
+    return masses;
+  });
+}
+
 KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {
-  const std::vector<const Record*> records = find_kept(run, query);
+  HeadSet set(run, selection_of(query));
+  const auto has_qk = [](const Record& record, int head) {
+    return contains(record.qk_heads, head);
+  };
+  if (!set.narrow(has_qk, "kept q and k")) fail_as_not_kept(set);
+  const std::vector<const Record*>& records = set.heads().front().records;
   if (records.size() > 1) {
-    std::vector<int> steps;
     std::vector<int> rows;
     for (const Record* record : records) {
-      steps.push_back(record->site.step);
       rows.push_back(record->row);
     }
     fail("q and k are kept for step {} and row {}; choose one with step= and row=",
-         format_indices(steps), format_indices(rows));
+         format_indices(set.steps()), format_indices(rows));
   }
   const Record& record = *records.front();
   const auto load = [&](const char* name, int64_t index) {
@@ -91,18 +188,27 @@ KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {
   };
   const int64_t index = index_of(record.qk_heads, query.head).value();
   KeptTensors kept{load(arrays::kQ, index), load(arrays::kK, index), std::nullopt};
-  if (const auto v_index = index_of(record.v_heads, query.head))
+  if (const auto v_index = index_of(record.v_heads, query.head)) {
     kept.v = load(arrays::kV, *v_index);
+  }
   return kept;
 }
 
 Tensor attention_map(const Run& run, const HeadQuery& query, const MapPart& part,
                      const Execution& execution) {
-  WeightedMean mean;
-  for (const Record* record : find_kept(run, query)) {
-    mean.add(recompute(*record, query.head, part, execution));
-  }
-  return mean.result().value();
+  HeadSet set(run, selection_of(query));
+  require_kept(set);
+  const auto compute = [&](const Record& record, const Execution& share) {
+    const std::vector<int> queries = part.queries.value_or(all_indices(record.queries));
+    const std::vector<int> keys = part.keys.value_or(all_indices(record.keys));
+    const int64_t bytes = std::ssize(queries) * std::ssize(keys) * size_of(DType::kFloat32);
+    if (bytes > parse_size(part.max_size)) {
+      fail("a map of {} x {} takes {}, over max_size={}; ask for some queries or keys, or raise it",
+           queries.size(), keys.size(), format_size(bytes), part.max_size);
+    }
+    return weights_of(record, query.head, queries, keys, share);
+  };
+  return mean_over_records(set.heads().front(), execution, compute);
 }
 
 }  // namespace headscope

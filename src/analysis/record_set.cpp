@@ -25,8 +25,8 @@ void keep_numbers(Records& records, Field field, const IndexList& wanted, std::s
   for (const Record* record : records) {
     held.push_back(field(*record));
   }
+  require_numbers(held, wanted, noun, option);
   std::erase_if(records, [&](const Record* record) { return !wanted.contains(field(*record)); });
-  if (records.empty()) fail_to_find(noun, wanted.text(), format_indices(held), option);
 }
 
 template <typename Field>
@@ -48,8 +48,32 @@ void keep_named(Records& records, Named Site::*field, const std::vector<Named>& 
   }
 }
 
-template <typename Query>
-std::optional<std::string> note_others(const Run& run, const Query& query, int stage) {
+template <typename Parse>
+auto with_stream_advice(Parse parse) {
+  try {
+    return parse();
+  } catch (const UsageError& error) {
+    fail("{} (capture's streams= records more)", error.what());
+  }
+}
+
+}  // namespace
+
+Stream parse_held_stream(const Run& run, std::string_view name) {
+  return with_stream_advice([&] { return parse_stream(name, run.streams()); });
+}
+
+void require_numbers(const std::vector<int>& held, const IndexList& wanted, std::string_view noun,
+                     std::string_view option) {
+  for (const IndexList& item : wanted.items()) {
+    if (std::none_of(held.begin(), held.end(), [&](int one) { return item.contains(one); })) {
+      fail_to_find(noun, item.text(), format_indices(held), option);
+    }
+  }
+}
+
+std::optional<std::string> note_others(const Run& run, int stage, std::optional<int> chosen_stage,
+                                       std::optional<int> chosen_evaluation) {
   bool other_stages = false;
   bool other_evaluations = false;
   for (const auto& [key, record] : run.records) {
@@ -58,13 +82,11 @@ std::optional<std::string> note_others(const Run& run, const Query& query, int s
         other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
   }
   std::vector<std::string> taken;
-  if (other_stages && !query.stage) taken.push_back(fmt::format("stage={}", stage));
-  if (other_evaluations && !query.evaluation) taken.emplace_back("evaluation=0");
+  if (other_stages && !chosen_stage) taken.push_back(fmt::format("stage={}", stage));
+  if (other_evaluations && !chosen_evaluation) taken.emplace_back("evaluation=0");
   if (taken.empty()) return std::nullopt;
   return fmt::format("taking {}; the run holds others", fmt::join(taken, " and "));
 }
-
-}  // namespace
 
 RecordSet::RecordSet(const Run& run) {
   if (run.records.empty()) fail("the run holds no records; its capture ended before any attention");
@@ -93,15 +115,19 @@ void RecordSet::keep_steps(const IndexList& steps) {
 
 void RecordSet::keep_heads(const IndexList& heads) {
   std::set<int> held;
+  for (const Record* record : records_) {
+    held.insert(record->heads.begin(), record->heads.end());
+  }
+  require_numbers({held.begin(), held.end()}, heads, "head", "heads=");
   std::erase_if(records_, [&](const Record* record) {
     const auto is_wanted = [&](int head) { return heads.contains(head); };
-    if (std::any_of(record->heads.begin(), record->heads.end(), is_wanted)) return false;
-    held.insert(record->heads.begin(), record->heads.end());
-    return true;
+    return std::none_of(record->heads.begin(), record->heads.end(), is_wanted);
   });
-  if (records_.empty()) {
-    fail_to_find("head", heads.text(), format_indices({held.begin(), held.end()}), "heads=");
-  }
+}
+
+Pass RecordSet::first_pass() const {
+  const auto earlier = [](const Record* a, const Record* b) { return a->site.pass < b->site.pass; };
+  return (*std::min_element(records_.begin(), records_.end(), earlier))->site.pass;
 }
 
 void RecordSet::keep_stage(std::optional<int> stage) {
@@ -121,7 +147,7 @@ void RecordSet::keep_row(std::optional<int> row) {
 
 std::vector<const Record*> find_records(const Run& run, const MetricsQuery& query) {
   RecordSet set(run);
-  set.keep_streams(parse_streams(query.streams, run.streams()));
+  set.keep_streams(with_stream_advice([&] { return parse_streams(query.streams, run.streams()); }));
   set.keep_stage(query.sort ? query.stage.value_or(set.records().back()->site.stage) : query.stage);
   set.keep_passes(parse_passes(query.passes));
   set.keep_evaluation(query.sort ? query.evaluation.value_or(0) : query.evaluation);
@@ -132,27 +158,10 @@ std::vector<const Record*> find_records(const Run& run, const MetricsQuery& quer
   return set.records();
 }
 
-std::vector<const Record*> find_head(const Run& run, const HeadQuery& query) {
-  RecordSet set(run);
-  const std::vector<Stream> streams = run.streams();
-  set.keep_streams({query.stream ? parse_stream(*query.stream, streams) : streams.front()});
-  set.keep_stage(query.stage.value_or(set.records().back()->site.stage));
-  set.keep_passes({query.pass ? parse_pass(*query.pass) : set.records().front()->site.pass});
-  set.keep_evaluation(query.evaluation.value_or(0));
-  set.keep_blocks(IndexList(query.block, "block"));
-  set.keep_heads(IndexList(query.head, "head"));
-  if (query.step) set.keep_steps(IndexList(*query.step, "step"));
-  set.keep_row(query.row);
-  return set.records();
-}
-
-std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query) {
-  return note_others(run, query, find_head(run, query).front()->site.stage);
-}
-
 std::optional<std::string> note_defaults(const Run& run, const MetricsQuery& query) {
   if (!query.sort) return std::nullopt;
-  return note_others(run, query, find_records(run, query).front()->site.stage);
+  return note_others(run, find_records(run, query).front()->site.stage, query.stage,
+                     query.evaluation);
 }
 
 }  // namespace headscope

@@ -25,6 +25,9 @@ class RecordSet {
   void keep_evaluation(std::optional<int> evaluation);
   void keep_row(std::optional<int> row);
 
+  /// cond if any record has it.
+  [[nodiscard]] Pass first_pass() const;
+
   /// Never empty, and in the order of their sites.
   [[nodiscard]] const std::vector<const Record*>& records() const { return records_; }
 
@@ -34,7 +37,17 @@ class RecordSet {
 
 [[nodiscard]] std::vector<const Record*> find_records(const Run& run, const MetricsQuery& query);
 
-/// The records of one head, at all steps and rows that the query leaves open.
-[[nodiscard]] std::vector<const Record*> find_head(const Run& run, const HeadQuery& query);
+/// As `parse_stream` among the run's streams, with advice if it names another.
+[[nodiscard]] Stream parse_held_stream(const Run& run, std::string_view name);
+
+/// Throws unless each item of `wanted` has a member in `held`. `option` is the capture option that
+/// records more, if there is one.
+void require_numbers(const std::vector<int>& held, const IndexList& wanted, std::string_view noun,
+                     std::string_view option);
+
+/// A sentence that names the stage or evaluation taken by default, if the run has others.
+[[nodiscard]] std::optional<std::string> note_others(const Run& run, int stage,
+                                                     std::optional<int> chosen_stage,
+                                                     std::optional<int> chosen_evaluation);
 
 }  // namespace headscope

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <ostream>
+#include <set>
 
 #include "core/fail.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "store/json.h"
 
@@ -111,13 +113,33 @@ void write_json(const Table& table, std::ostream& out) {
   out << "\n]\n";
 }
 
+void write_targets(const Table& table, std::ostream& out) {
+  const auto block = index_of(table.columns, "block");
+  const auto head = index_of(table.columns, "head");
+  if (!block || !head) fail("this table lists no heads; choose format=table, csv or json");
+  std::set<std::string> written;
+  for (int64_t row = 0; row < table.rows; ++row) {
+    const std::vector<Cell> cells = table.row(row);
+    if (is_missing(cells[*block])) fail("a mean over heads names no head, so it has no targets");
+    const std::string line = csv_cell(cells[*block]) + "," + csv_cell(cells[*head]);
+    if (written.insert(line).second) out << line << '\n';
+  }
+}
+
 }  // namespace
+
+Table Table::of(std::vector<std::string> columns, std::vector<std::vector<Cell>> rows) {
+  const int64_t count = std::ssize(rows);
+  return {std::move(columns), count,
+          [rows = std::move(rows)](int64_t row) { return rows.at(row); }};
+}
 
 TableFormat parse_table_format(std::string_view name) {
   if (name == "table") return TableFormat::kText;
   if (name == "csv") return TableFormat::kCsv;
   if (name == "json") return TableFormat::kJson;
-  fail("there is no format '{}'; choose table, csv or json", excerpt(name));
+  if (name == "targets") return TableFormat::kTargets;
+  fail("there is no format '{}'; choose table, csv, json or targets", excerpt(name));
 }
 
 void write_table(const Table& table, TableFormat format, std::ostream& out) {
@@ -125,6 +147,7 @@ void write_table(const Table& table, TableFormat format, std::ostream& out) {
     case TableFormat::kText: return write_text(table, out);
     case TableFormat::kCsv: return write_csv(table, out);
     case TableFormat::kJson: return write_json(table, out);
+    case TableFormat::kTargets: return write_targets(table, out);
   }
 }
 

@@ -70,6 +70,18 @@ OutputArray to_numpy(const Tensor& tensor) {
   return {tensor.data(), shape.size(), shape.data(), owner, nullptr, dtype};
 }
 
+Tensor copy_to_tensor(nb::handle source, std::string_view name) {
+  Call owner;
+  const TensorView view = view_of(source, name, owner);
+  nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> contiguous;
+  if (!is_floating(view.dtype) || !nb::try_cast(source, contiguous)) {
+    refuse_dtype(name, name_of(view.dtype));
+  }
+  Tensor copy(view.dtype, view.shape);
+  std::copy_n(static_cast<const std::byte*>(contiguous.data()), copy.byte_size(), copy.data());
+  return copy;
+}
+
 Execution interruptible(int threads) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kInterval(50);

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "headscope/attention.h"
+#include "headscope/table.h"
 
 namespace headscope::bindings {
 
@@ -40,11 +41,21 @@ struct Call {
 /// Shares the tensor's memory. NumPy has no bfloat16, so that comes as int16 with the same bits.
 [[nodiscard]] OutputArray to_numpy(const Tensor& tensor);
 
+/// A contiguous copy of a floating CPU array, in its dtype.
+[[nodiscard]] Tensor copy_to_tensor(nb::handle source, std::string_view name);
+
+using Dicts = nb::typed<nb::list, nb::typed<nb::dict, nb::str, nb::any>>;
+
+/// A dict for each row.
+[[nodiscard]] Dicts to_dicts(const Table& table);
+
 /// Lets Ctrl-C stop a job that runs without the GIL.
 [[nodiscard]] Execution interruptible(int threads = 0);
 
 void bind_kernels(nb::module_& module);
 void bind_run(nb::module_& module);
 void bind_recorder(nb::module_& module);
+void bind_analysis(nb::module_& module);
+void bind_figures(nb::module_& module);
 
 }  // namespace headscope::bindings

@@ -38,4 +38,6 @@ NB_MODULE(_core, module) {
   hs::bindings::bind_kernels(module);
   hs::bindings::bind_run(module);
   hs::bindings::bind_recorder(module);
+  hs::bindings::bind_analysis(module);
+  hs::bindings::bind_figures(module);
 }

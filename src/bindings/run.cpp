@@ -2,7 +2,6 @@
 
 #include "bindings/bindings.h"
 #include "headscope/analysis.h"
-#include "headscope/report.h"
 
 namespace headscope::bindings {
 namespace {
@@ -12,23 +11,6 @@ nb::object to_python(const Cell& cell) {
   if (const auto* number = std::get_if<double>(&cell)) return nb::float_(*number);
   if (const auto* text = std::get_if<std::string>(&cell)) return nb::cast(*text);
   return nb::none();
-}
-
-nb::list to_dicts(const Table& table) {
-  std::vector<nb::object> keys;
-  for (const std::string& column : table.columns) {
-    keys.push_back(nb::cast(column));
-  }
-  nb::list rows;
-  for (int64_t index = 0; index < table.rows; ++index) {
-    const std::vector<Cell> cells = table.row(index);
-    nb::dict row;
-    for (size_t i = 0; i < cells.size(); ++i) {
-      row[keys[i]] = to_python(cells[i]);
-    }
-    rows.append(row);
-  }
-  return rows;
 }
 
 void bind_queries(nb::module_& module) {
@@ -68,6 +50,23 @@ void bind_queries(nb::module_& module) {
 
 }  // namespace
 
+Dicts to_dicts(const Table& table) {
+  std::vector<nb::object> keys;
+  for (const std::string& column : table.columns) {
+    keys.push_back(nb::cast(column));
+  }
+  nb::list rows;
+  for (int64_t index = 0; index < table.rows; ++index) {
+    const std::vector<Cell> cells = table.row(index);
+    nb::dict row;
+    for (size_t i = 0; i < cells.size(); ++i) {
+      row[keys[i]] = to_python(cells[i]);
+    }
+    rows.append(row);
+  }
+  return rows;
+}
+
 // These keep the GIL: it is what stops a capture in another thread from changing the run meanwhile.
 void bind_run(nb::module_& module) {
   bind_queries(module);
@@ -102,11 +101,9 @@ void bind_run(nb::module_& module) {
            [](const Run& run, const HeadQuery& query, const MapPart& part) {
              return to_numpy(attention_map(run, query, part, interruptible()));
            })
-      .def("save",
-           [](const Run& run, const std::filesystem::path& path) {
-             save_run(run, path, interruptible().progress);
-           })
-      .def("report", &write_report);
+      .def("save", [](const Run& run, const std::filesystem::path& path) {
+        save_run(run, path, interruptible().progress);
+      });
   module.def("load_run", &load_run);
 }
 

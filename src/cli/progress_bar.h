@@ -14,13 +14,13 @@ class Interrupted : public std::exception {};
 /// removed on the way out. Without a terminal it prints a line every few seconds.
 class ProgressBar {
  public:
-  ProgressBar(std::string label, bool quiet);
+  explicit ProgressBar(std::string label, bool quiet = false);
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
 
-  [[nodiscard]] Progress callback() {
-    return [this](double share) { update(share); };
+  [[nodiscard]] Execution execution(int threads = 0) {
+    return {threads, [this](double share) { update(share); }};
   }
 
  private:

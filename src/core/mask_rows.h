@@ -15,7 +15,6 @@ class MaskRows {
 
   [[nodiscard]] bool active() const { return mask_.has_value() || causal_; }
   [[nodiscard]] bool varies_by_query() const { return causal_ || varies_along(2); }
-  [[nodiscard]] bool varies_by_head() const { return varies_along(1); }
 
   /// Fills `bias` for the keys from `first_key` on. `query` counts from the start of q.
   void read(int64_t batch, int head, int64_t query, int64_t first_key, std::span<float> bias) const;

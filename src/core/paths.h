@@ -17,6 +17,11 @@ namespace headscope {
   return std::u8string(text.begin(), text.end());
 }
 
+/// In lower case, with its dot.
+[[nodiscard]] inline std::string extension_of(const std::filesystem::path& path) {
+  return normalize_typed(utf8(path.extension()));
+}
+
 /// A path for a one-line message.
 [[nodiscard]] inline std::string in_quotes(const std::filesystem::path& path) {
   return "'" + excerpt(utf8(path), 400) + "'";

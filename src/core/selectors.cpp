@@ -17,6 +17,43 @@ bool is_header(std::string_view line) {
   return titles || line.starts_with("sep=");
 }
 
+/// A table with more columns than `block` and `head`, such as a ranking.
+struct WideTable {
+  char separator = ',';
+  int64_t block = 0;
+  int64_t head = 0;
+
+  /// With the empty cells, which keep the others in their columns.
+  [[nodiscard]] std::vector<std::string_view> cells(std::string_view line) const {
+    if (separator == ' ') return split(line, " ");
+    std::vector<std::string_view> found;
+    for (size_t begin = 0; begin <= line.size();) {
+      const size_t end = std::min(line.find(separator, begin), line.size());
+      found.push_back(trim(line.substr(begin, end - begin)));
+      begin = end + 1;
+    }
+    return found;
+  }
+
+  [[nodiscard]] static std::optional<WideTable> from_titles(std::string_view line) {
+    for (const char separator : {',', ';', '\t', ' '}) {
+      const std::vector<std::string_view> titles = WideTable{separator}.cells(line);
+      const auto block = index_of(titles, "block");
+      const auto head = index_of(titles, "head");
+      if (block && head) return WideTable{separator, *block, *head};
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Targets::Entry entry(std::string_view line) const {
+    const std::vector<std::string_view> row = cells(line);
+    if (std::max(block, head) >= std::ssize(row)) {
+      fail("the row '{}' has no cell under the titles block and head", excerpt(line));
+    }
+    return {std::string(line), IndexList(row[block], "block"), IndexList(row[head], "head")};
+  }
+};
+
 /// Two cells of a spreadsheet, where ';' separates cells and not entries.
 bool is_semicolon_pair(std::string_view line) {
   return line.find_first_of(",:|\t") == std::string_view::npos && split(line, ";").size() == 2;
@@ -83,6 +120,16 @@ bool IndexList::contains(int64_t index) const {
   });
 }
 
+std::vector<IndexList> IndexList::items() const {
+  std::vector<IndexList> items;
+  for (const Range& range : ranges_) {
+    IndexList& item = items.emplace_back();
+    item.ranges_ = {range};
+    item.noun_ = noun_;
+  }
+  return items;
+}
+
 std::vector<int> IndexList::below(int64_t count) const {
   std::vector<int> indices;
   for (const Range& range : ranges_) {
@@ -98,17 +145,24 @@ std::vector<int> IndexList::below(int64_t count) const {
 std::vector<int> IndexList::resolve(int64_t count) const {
   for (const Range& range : ranges_) {
     const int highest = range.last.value_or(range.first);
-    if (highest >= count) {
-      fail("{} {} is out of range; choose from 0-{}", noun_, highest, count - 1);
-    }
+    validate_indices({&highest, 1}, count, noun_);
   }
   return below(count);
 }
 
 Targets::Targets(std::string_view text) {
   const std::string plain = normalize_typed(text);
+  std::optional<WideTable> table;
   for (const std::string_view line : split(plain, "\r\n")) {
-    if (is_header(line)) continue;
+    if (split(line, ",;").empty()) continue;
+    if (const auto titled = WideTable::from_titles(line); titled || is_header(line)) {
+      table = is_header(line) ? std::nullopt : titled;
+      continue;
+    }
+    if (table) {
+      entries_.push_back(table->entry(line));
+      continue;
+    }
     if (is_semicolon_pair(line)) {
       entries_.push_back(parse_entry(line, ";"));
       continue;
@@ -142,6 +196,14 @@ std::vector<BlockHead> Targets::resolve(int num_blocks, int num_heads) const {
   }
   sort_unique(pairs);
   return pairs;
+}
+
+void validate_indices(std::span<const int> indices, int64_t count, std::string_view noun) {
+  for (const int index : indices) {
+    if (index < 0 || index >= count) {
+      fail("{} {} is out of range; choose from 0-{}", noun, index, count - 1);
+    }
+  }
 }
 
 std::string format_indices(std::vector<int> indices) {

@@ -119,8 +119,16 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 
 Tensor Tensor::clone() const {
   Tensor copy(dtype_, shape_);
-  std::copy_n(data(), byte_size(), copy.data());
+  copy.copy_from(*this);
   return copy;
+}
+
+void Tensor::copy_from(const Tensor& source) const {
+  if (source.dtype_ != dtype_ || source.size() != size()) {
+    fail("cannot copy {} {} into {} {}", name_of(source.dtype_), format_shape(source.shape_),
+         name_of(dtype_), format_shape(shape_));
+  }
+  std::copy_n(source.data(), byte_size(), data());
 }
 
 Tensor Tensor::operator[](int64_t index) const {

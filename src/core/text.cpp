@@ -58,6 +58,23 @@ std::optional<int> parse_index(std::string_view text) {
   return value;
 }
 
+std::optional<std::vector<int>> parse_indices(std::string_view text, std::string_view separators) {
+  const std::string plain = normalize_typed(text);
+  std::vector<int> indices;
+  for (const std::string_view part : split(plain, separators)) {
+    const std::optional<int> index = parse_index(part);
+    if (!index) return std::nullopt;
+    indices.push_back(*index);
+  }
+  return indices;
+}
+
+bool remove_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
 std::string excerpt(std::string_view text, size_t limit) {
   const auto continues_character = [](char byte) { return (byte & 0xC0) == 0x80; };
   size_t length = std::min(limit, text.size());

@@ -22,6 +22,13 @@ void replace_all(std::string& text, std::string_view from, std::string_view to);
 /// Reads decimal digits and nothing else.
 [[nodiscard]] std::optional<int> parse_index(std::string_view text);
 
+/// Reads typed whole numbers between any of the separators.
+[[nodiscard]] std::optional<std::vector<int>> parse_indices(std::string_view text,
+                                                            std::string_view separators);
+
+/// Returns whether the prefix was there.
+bool remove_prefix(std::string_view& text, std::string_view prefix);
+
 /// Someone else's text, cut short and without control characters, for a one-line message.
 [[nodiscard]] std::string excerpt(std::string_view text, size_t limit = 60);
 

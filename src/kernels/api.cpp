@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "headscope/profile.h"
+#include "headscope/selectors.h"
 #include "kernels/cpu/job.h"
 #include "kernels/reference/reference.h"
 
@@ -17,14 +18,6 @@ void validate_with_values(const AttentionInput& input) {
 
 Tensor allocate_output(const AttentionInput& input) {
   return {input.q.dtype, {input.batch(), input.queries(), input.heads(), input.value_size()}};
-}
-
-void validate_indices(std::span<const int> indices, int64_t count, std::string_view noun) {
-  for (const int index : indices) {
-    if (index < 0 || index >= count) {
-      fail("{} {} is out of range; choose from 0-{}", noun, index, count - 1);
-    }
-  }
 }
 
 }  // namespace

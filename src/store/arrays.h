@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -20,12 +21,21 @@ inline constexpr const char* kK = "k";
 inline constexpr const char* kV = "v";
 inline constexpr const char* kMaskRows = "mask_rows";
 inline constexpr const char* kMaskIndex = "mask_index";
+inline constexpr const char* kDenseMap = "dense_map";
+inline constexpr const char* kDenseHeads = "dense_heads";
+inline constexpr const char* kHeadMeanSteps = "head_mean_steps";
 
 /// The dtype of one step's map: fp16, unless a key map could overflow it.
 [[nodiscard]] DType step_map_dtype(std::string_view name, int64_t keys);
 
 /// A step's key map is stored times this, so that uniform attention is 1.
 [[nodiscard]] float stored_factor(std::string_view name, int64_t keys);
+
+/// How many steps the record's mean maps average, for the head at `index`; 0 if it has none.
+[[nodiscard]] int mean_steps_of(const Record& record, int64_t index);
+
+/// The place of a head in `dense_map`, if it is there and was not scaled down.
+[[nodiscard]] std::optional<int64_t> full_size_map(const Record& record, int head);
 
 /// What is wrong with a record's arrays, or nothing if their shapes and dtypes fit it.
 [[nodiscard]] std::string find_fault(const Record& record);

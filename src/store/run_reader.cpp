@@ -37,6 +37,19 @@ void check_version(const SafetensorsFile& file, const std::filesystem::path& pat
   }
 }
 
+void check_not_pickled(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  const std::string_view bytes(reinterpret_cast<const char*>(file.data.get()), file.size);
+  constexpr size_t kFirstEntry = 1024;
+  const bool is_archive = bytes.starts_with("PK\x03\x04") &&
+                          bytes.substr(0, kFirstEntry).find(".pkl") != std::string_view::npos;
+  if (!is_archive) return;
+  fail<FileError>(
+      "{} is a PyTorch file, not a run; if the LTX attention toolkit wrote it, convert it in "
+      "Python: hs.import_toolkit({}).save('run.safetensors')",
+      in_quotes(path), in_quotes(path));
+}
+
 Tensor aligned_tensor(const SafetensorsFile& file, const std::string& name) {
   Tensor mapped = file.tensor(name);
   const bool aligned = reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0;
@@ -149,6 +162,7 @@ Run read_run(const SafetensorsFile& file) {
 }  // namespace
 
 Run load_run(const std::filesystem::path& path) {
+  check_not_pickled(path);
   const SafetensorsFile file(path);
   const auto damaged = [&](const std::exception& error) {
     return FileError(fmt::format("{} is damaged: {}; copy or capture it again", in_quotes(path),

@@ -17,6 +17,10 @@ ROOT = Path(__file__).parents[2]
 GRID = (2, 3, 4)
 TOKENS = 24
 WIDTH = 16
+COMMANDS = {
+    "program": [ROOT / "build/bin/headscope"],
+    "package": [sys.executable, "-m", "headscope"],
+}
 
 
 def reference_data(name):
@@ -77,6 +81,12 @@ def run_python(script, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def headscope(line, status=0, command="program"):
+    done = subprocess.run([*COMMANDS[command], *line.split()], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
 
 
 class Mixer(nn.Module):

@@ -12,12 +12,8 @@ import torch
 from safetensors.torch import save_file
 
 import headscope as hs
-from support import ROOT, assert_close, column
+from support import COMMANDS, assert_close, column, headscope
 
-COMMANDS = {
-    "program": [ROOT / "build/bin/headscope"],
-    "package": [sys.executable, "-m", "headscope"],
-}
 PROFILE = "profile a.st -o run.st --num-heads 2 --grid 2x3x4"
 
 
@@ -28,12 +24,6 @@ def dump(tmp_path, monkeypatch):
     tensors["mask"] = torch.arange(24) != 3
     save_file(tensors, "a.st")
     return tensors
-
-
-def headscope(line, status=0, command="program"):
-    done = subprocess.run([*COMMANDS[command], *line.split()], capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
-    return done
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -79,7 +69,9 @@ def test_report_is_named_after_its_run(dump, tmp_path):
     assert "spatial_dist_mean" in (tmp_path / "run.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["", "profile", "inspect", "metrics", "report"])
+@pytest.mark.parametrize(
+    "name", ["", "profile", "inspect", "metrics", "zone", "merge", "plot grid", "report"]
+)
 def test_help(name):
     text = headscope(f"{name} --help").stdout
     assert f"headscope {name}".strip() in text
@@ -114,7 +106,7 @@ def test_help(name):
         ("inspect old", 1, "not a safetensors file"),
         ("inspect .", 1, "is a folder"),
         ("metrics run.st --blocks 4", 2, "choose from 0"),
-        ("metrics run.st --format xml", 2, "table, csv or json"),
+        ("metrics run.st --format xml", 2, "table, csv, json"),
         ("report run.st -o run.st", 2, "also an input"),
         ("report run.st -o a.st", 2, "ending in .html"),
         ("profile a.st -o whole.st --num-heads 2", 2, "not a run"),

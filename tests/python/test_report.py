@@ -1,88 +1,227 @@
-"""The report, as a browser shows it."""
+"""The report, used with a real mouse in Chromium."""
 
-import html
-import json
 import re
 import shutil
-import subprocess
 
+import numpy as np
 import pytest
+from playwright.sync_api import sync_playwright
 
 import headscope as hs
-from support import GRID, Model, tokens
+import tiny_ltx2
+from recorded import VIDEO, pairs, record
+from support import assert_close, column
 
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium")
 
-HELPERS = """
-const texts = (selector) => [...document.querySelectorAll(selector)].map((e) => e.textContent);
-function choose(id, value) {
-  byId(id).value = value;
-  byId(id).dispatchEvent(new Event("change", { bubbles: true }));
-}
-function hover(x, y) {
-  const canvas = document.querySelector("canvas");
-  const box = canvas.getBoundingClientRect();
-  canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: box.x + x, clientY: box.y + y }));
-  return texts("#tooltip strong, #tooltip dd");
-}
-function colour(x, y) {
-  return [...document.querySelector("canvas").getContext("2d").getImageData(x, y, 1, 1).data];
-}
-"""
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER)
 
 
-def evaluate(run, folder, expression, title=""):
-    """Opens the run's report and returns the value of a JavaScript expression there."""
-    page = run.report(folder / "report.html", title=title)
-    answer = f"document.body.textContent = JSON.stringify({expression})"
-    page.write_text(page.read_text() + f"<script>{HELPERS}{answer}</script>")
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom"]
-    line = [BROWSER, *options, f"--user-data-dir={folder / 'browser'}", page.as_uri()]
-    document = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True).stdout
-    return json.loads(html.unescape(re.search(r"<body>(.*)</body>", document, re.DOTALL)[1]))
-
-
-def record(**options):
-    model = Model()
-    with hs.capture(model, grid=GRID, **options) as run:
-        for step in range(2):
-            model(tokens(seed=step), tokens(7))
-    return run
-
-
-def test_each_stream_has_a_heatmap_of_each_of_its_metrics(tmp_path):
-    run = record()
-    own, cross = evaluate(run, tmp_path, '[texts("h2"), (choose("stream", "cross"), texts("h2"))]')
-    assert sorted(own) == sorted(list(run.metrics()[0])[8:])
-    assert own[-1] == "extra"
-    assert cross == ["entropy", "entropy_norm", "sink"]
-
-
-def test_cells_show_the_run_s_numbers(tmp_path):
-    run = record(blocks="1-2")
-    rows = run.metrics(streams="self", steps=1, sort="entropy")
-    # Two blocks by two heads make cells of 128 x 60 pixels, from (44, 4).
-    points = [(108 + 128 * row["head"], 34 + 60 * (row["block"] - 1)) for row in rows]
-    looks = ",".join(f"[hover{point}, colour{point}]" for point in points)
-    seen = evaluate(run, tmp_path, f'(choose("step", 1), [{looks}])')
-    for row, (tooltip, _) in zip(rows, seen, strict=True):
-        assert tooltip[0] == f"block {row['block']}, head {row['head']}"
-        assert float(tooltip[1]) == pytest.approx(row["entropy"], rel=1e-3)
-    assert (seen[0][1], seen[-1][1]) == ([253, 231, 37, 255], [68, 1, 84, 255])
-
-
-def test_a_sampled_run_says_so(tmp_path):
-    title, tooltip = evaluate(record(sample=6), tmp_path, '[texts("h2")[0], hover(60, 10)]')
-    assert title == "entropy (sampled)"
-    assert "±" in tooltip[1]
-
-
-def test_text_stays_text(tmp_path):
-    text = '</script><b>bold</b> /*DATA*/ & "quotes"'
-    found = evaluate(
-        record(note=text), tmp_path, '[texts("h1"), texts("#facts dd"), texts("b")]', text
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a run's report offline. A script error or a request fails the test."""
+    context = browser.new_context(
+        viewport={"width": 1400, "height": 1200}, offline=True, permissions=["clipboard-read"]
     )
-    assert found[0] == [text]
-    assert text in found[1]
-    assert found[2] == []
+    page = context.new_page()
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda asked: asked.url.startswith("file:") or faults.append(asked.url))
+
+    def open_report(run, **options):
+        page.goto(run.report(tmp_path / "report.html", **options).as_uri())
+        page.wait_for_selector("body[data-ready]")
+        return page
+
+    yield open_report
+    context.close()
+    assert faults == []
+
+
+def cell(page, across, down):
+    """The middle of a heatmap's cell."""
+    size = page.evaluate("heatmapLayout.size")
+    return {"x": 42 + (across + 0.5) * size, "y": 4 + (down + 0.5) * size}
+
+
+def tooltip(page, across, down):
+    page.hover("#heatmap", position=cell(page, across, down))
+    names, values = (page.locator(f"#tooltip {tag}").all_inner_texts() for tag in ("dt", "dd"))
+    return page.inner_text("#tooltip strong"), dict(zip(names, values, strict=True))
+
+
+def listed(page, ranking):
+    """The heads of a ranking, and their values."""
+    texts = page.locator(f"#{ranking} span").all_inner_texts()
+    heads = [tuple(map(int, name.split(":"))) for name in texts[::2]]
+    return heads, [float(value) for value in texts[1::2]]
+
+
+def drag(page, *places, release=True):
+    """Through the middles of tokens, each (row, column)."""
+    box = page.locator("#zone-canvas").bounding_box()
+    for index, (row, token) in enumerate(places):
+        x = box["x"] + (token + 0.5) / VIDEO[2] * box["width"]
+        page.mouse.move(x, box["y"] + (row + 0.5) / VIDEO[1] * box["height"])
+        if index == 0:
+            page.mouse.down()
+    if release:
+        page.mouse.up()
+
+
+def assert_ranks_as_the_library(page, run, mask, mode="key_mass"):
+    expected = hs.zone(run, mask, mode)
+    heads, ratios = listed(page, "zone-ranking")
+    assert heads == pairs(expected)
+    assert_close(ratios, column(expected, "ratio"), 1e-3)
+
+
+def test_hovering_shows_a_head_s_numbers_at_the_chosen_step(show):
+    run = record(blocks="1-2")
+    page = show(run)
+    page.select_option("#step", "1")
+    for row in run.metrics(streams="self", steps=1):
+        title, numbers = tooltip(page, row["block"] - 1, row["head"])
+        assert title == f"block {row['block']}, head {row['head']}"
+        assert len(numbers) == 15
+        for name, text in numbers.items():
+            assert float(text) == pytest.approx(row[name], rel=1e-3)
+
+
+def test_every_stream_and_pass_of_ltx2(show):
+    pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer())
+    with hs.capture(pipeline, passes="cond,uncond", quiet=True) as run:
+        tiny_ltx2.generate(pipeline, grid=VIDEO, steps=2)
+    page = show(run)
+    assert len(run.info["contents"]) == 12
+    for held in run.info["contents"]:
+        page.select_option("#stream", held["stream"])
+        page.select_option("#pass", held["pass"])
+        page.select_option("#metric", "sink")
+        rows = run.metrics(
+            streams=held["stream"], passes=held["pass"], mean_steps=True, sort="sink"
+        )
+        heads, values = listed(page, "ranking")
+        assert heads == pairs(rows)
+        assert_close(values, column(rows, "sink"), 1e-3)
+
+
+def test_clicking_a_head_shows_its_curve_and_its_maps_across_frames(show):
+    run = record()
+    page = show(run)
+    page.click("#heatmap", position=cell(page, 2, 1))
+    assert page.inner_text("#head-title") == "Block 2, head 1"
+    curve = page.get_attribute("#curve", "aria-label").split(": ")[1].split(", ")
+    expected = column(run.metrics(streams="self", blocks=2, heads=1), "entropy")
+    assert_close([float(value) for value in curve], expected, 1e-3)
+
+    brightness = """canvases => canvases.map(canvas => Array.from({length: 24}, (_, i) => {
+        const x = (i % 6 + 0.5) / 6 * canvas.width, y = (Math.floor(i / 6) + 0.5) / 4 * canvas.height;
+        const [red, green, blue] = canvas.getContext("2d").getImageData(x, y, 1, 1).data;
+        return 0.3 * red + 0.6 * green + 0.1 * blue;
+    }))"""
+    for name, values in (("key_map", run.key_map(2, 1)), ("query_map", run.query_map(2, 1))):
+        drawn = page.locator(f".{name} canvas").evaluate_all(brightness)
+        assert np.corrcoef(np.ravel(drawn), values)[0, 1] > 0.98
+
+
+@pytest.mark.parametrize("capture", [{}, {"extra": (1, 2), "maps": "steps"}, {"sample": 40}])
+@pytest.mark.parametrize("mode", ["key_mass", "query_mass", "both"])
+def test_a_painted_box_ranks_heads_as_the_library_does(show, mode, capture):
+    run = record(**capture)
+    page = show(run)
+    page.select_option("#tool", "box")
+    page.select_option("#zone-mode", mode)
+    drag(page, (1, 2), (2, 4))
+    assert_ranks_as_the_library(page, run, (64, 32, 160, 96), mode)
+
+
+def test_the_ranking_follows_the_brush_and_the_eraser(show):
+    run = record()
+    page = show(run, frames=np.random.default_rng(0).random((17, 40, 60, 3)))
+    mask = np.zeros(VIDEO[1:])
+    mask[1] = 1
+    drag(page, (1, 0), (1, 5), release=False)
+    assert_ranks_as_the_library(page, run, mask)
+    page.mouse.up()
+    page.select_option("#tool", "eraser")
+    drag(page, (1, 0))
+    mask[1, 0] = 0
+    assert_ranks_as_the_library(page, run, mask)
+    page.click("#clear-zone")
+    assert listed(page, "zone-ranking") == ([], [])
+
+
+@pytest.mark.parametrize("mode", ["absolute", "relative_pct", "zscore"])
+def test_two_runs_compare_as_in_the_library(show, mode):
+    a, b = record(0), record(1, blocks="1-2")
+    page = show(a, against=b)
+    page.select_option("#metric", "tube")
+    page.select_option("#show", mode)
+    expected = hs.compare(a, b, "tube", mode=mode, blocks="1-2")
+    heads, values = listed(page, "ranking")
+    assert heads == pairs(expected)
+    assert values == pytest.approx(column(expected, "difference"), rel=6e-3)
+
+
+def test_selected_heads_are_copied_as_targets(show):
+    page = show(record())
+    for place in [(2, 1), (0, 0), (2, 0), (1, 1), (1, 1)]:
+        page.click("#heatmap", position=cell(page, *place), modifiers=["Shift"])
+    page.get_by_label("Select 0:1").check()
+    page.click("#copy")
+    page.wait_for_selector("#copy:text('Copied')")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert hs.parse_targets(copied) == [(0, 0), (0, 1), (2, 0), (2, 1)]
+
+
+def test_a_sampled_run_says_so(show):
+    page = show(record(sample=6))
+    assert page.inner_text("#heatmap-title") == "entropy (sampled)"
+    assert "±" in tooltip(page, 0, 0)[1]["entropy"]
+
+
+def test_a_run_without_maps_says_how_to_get_them(show):
+    assert "maps=" in show(record(maps="none")).inner_text("#zone-caption")
+
+
+def test_text_stays_text(show):
+    text = '</script><b>bold</b> <!-- /*DATA*/ & "quotes"'
+    page = show(record(note=text), title=text)
+    assert page.inner_text("h1") == text
+    assert text in page.locator("#facts dd").all_text_contents()
+    assert page.locator("b").count() == 0
+
+
+def test_chosen_heads_keep_their_frames_when_room_is_short(show, tmp_path):
+    run = record(grid=(24, 8, 8), streams="self", heads="all")
+    limit = run.report(tmp_path / "whole.html").stat().st_size - 8000
+    page = show(run, targets="1:0", max_size=limit)
+    assert (tmp_path / "report.html").stat().st_size <= limit
+    count = int(re.search(r"(\d) of 6 heads", page.inner_text("#coverage"))[1])
+    detailed = hs.parse_targets(page.text_content("#coverage details").removeprefix("Which heads"))
+    assert (1, 0) in detailed
+    assert len(detailed) == count < 6
+    for head in np.ndindex(3, 2):
+        page.click("#heatmap", position=cell(page, *head))
+        assert page.locator(".key_map canvas").count() == (24 if head in detailed else 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"max_size": "10kB"}, "raise max_size"),
+        ({"targets": "7:0"}, "no head '7:0'; choose from 0:0-1"),
+        ({"against": "b.safetensors"}, "hs.load"),
+        ({"frames": "gone"}, "no file 'gone'"),
+    ],
+)
+def test_mistakes_write_nothing(tmp_path, options, words):
+    with pytest.raises(hs.Error, match=words):
+        record(blocks=0).report(tmp_path / "report.html", **options)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,104 @@
+"""Draws the pictures of the README and of docs/gallery.md.
+
+Usage: python examples/gallery.py [FOLDER]
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+import dinov2
+import headscope as hs
+import planted
+import tiny_ltx2
+
+CAT_EYES = [(0.30, 0.28, 0.47, 0.50), (0.63, 0.36, 0.78, 0.55)]
+
+
+def eye_mask(width: int, height: int) -> np.ndarray:
+    y, x = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
+    inside = [
+        (x > left) & (x < right) & (y > top) & (y < low) for left, top, right, low in CAT_EYES
+    ]
+    return np.any(inside, axis=0)
+
+
+def trained_figures(run: hs.Run, photograph: Image.Image) -> dict[str, hs.Figure]:
+    eyes = hs.zone(run, eye_mask(*photograph.size))
+    point = hs.point_probe(run, (0, 6, 9), blocks=11)
+    return {
+        "metrics": hs.plot.metrics(run, "spatial_dist_mean"),
+        "zone": eyes.plot(title="Which heads look at the cat's eyes?"),
+        "key-map": hs.plot.key_map(run, targets=eyes[:3], frames=photograph),
+        "point": point.plot(frames=photograph, percentile=0.99),
+        "grid": hs.plot.grid(run, upsample=3, percentile=0.99),
+    }
+
+
+def video_figures() -> dict[str, hs.Figure]:
+    model = planted.Model()
+    words = {word: planted.PROMPT.index(word) for word in ("ball", "grass", "sky")}
+    run = planted.record(model, probes={"cross": words})
+    slower = planted.record(planted.Model(speed=0.5), steps=6)
+    one_of_each = [model.heads_with(habit)[0] for habit in planted.HABITS]
+    over_video = {"frames": planted.video(), "frame_mode": "all", "cell_size": 77}
+    return {
+        "words": hs.word_maps(run).plot(normalize="global", **over_video),
+        "query-map": hs.plot.query_map(run, targets=model.heads_with("ball")[:2], **over_video),
+        "evolution": hs.plot.evolution(run, "entropy_norm", targets=one_of_each),
+        "compare": hs.compare(run, slower, "spatial_dist_mean", mode="zscore").plot(),
+    }
+
+
+def audio_figure() -> hs.Figure:
+    pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer(heads=4))
+    with hs.capture(pipeline, keep_qk="1:0-2", quiet=True) as run:
+        tiny_ltx2.generate(pipeline, grid=(5, 8, 12), steps=2)
+    return hs.region_probe(run, (0, 0, 0.5, 0.5)).plot(height=320)
+
+
+def photograph_report(run: hs.Run, photograph: Image.Image, path: Path) -> None:
+    """Paints a zone over the eyes, opens the best head and selects the ranking."""
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        report = run.report(
+            Path(folder) / "report.html", title="DINOv2 on a cat", frames=photograph
+        )
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1280, "height": 1040})
+        page.goto(report.as_uri())
+        page.select_option("#metric", "spatial_dist_mean")
+        page.select_option("#tool", "box")
+        canvas = page.locator("#zone-canvas").bounding_box()
+        for left, top, right, low in CAT_EYES:
+            for x, y, act in (
+                (left + 0.02, top + 0.04, page.mouse.down),
+                (right - 0.02, low - 0.04, page.mouse.up),
+            ):
+                page.mouse.move(
+                    canvas["x"] + x * canvas["width"], canvas["y"] + y * canvas["height"]
+                )
+                act()
+        for rank in (2, 1, 0):
+            page.locator("#zone-ranking input").nth(rank).click()
+        page.locator("#zone-ranking button").first.click()
+        page.screenshot(path=path)
+
+
+def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    photograph = dinov2.load_photograph()
+    run = dinov2.profile_photograph(photograph)
+    figures = trained_figures(run, photograph) | video_figures() | {"region": audio_figure()}
+    for name, figure in figures.items():
+        figure.save(folder / f"{name}.png")
+    photograph_report(run, photograph, folder / "report.png")
+    print(f"Wrote {len(figures) + 1} pictures in {folder}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if len(sys.argv) > 1 else "docs/pictures"))

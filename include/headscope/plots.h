@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "headscope/clip.h"
+#include "headscope/compare.h"
+#include "headscope/figure.h"
+#include "headscope/maps.h"
+#include "headscope/zone.h"
+
+namespace headscope {
+
+/// Each picture has its own defaults, and passes over the options that are not its own.
+struct PlotOptions {
+  std::optional<std::string> title = {};
+
+  /// viridis, inferno, magma, plasma, hot, turbo, gray, coolwarm or diverging.
+  std::optional<std::string> colormap = {};
+  std::optional<int> cell_size = {};      ///< The height of a head's cell or map, in pixels.
+  std::optional<double> percentile = {};  ///< Where the colours end; 1 is the highest value.
+
+  // For maps and the grid.
+  std::string frame_mode = "mean";     ///< Or max, first, all, sequence, or a list of frames.
+  std::string normalize = "per_cell";  ///< Or global, per_block, per_head.
+  std::optional<Clip> frames = {};     ///< The video to lay the maps over.
+  double opacity = 0.6;                ///< Of the maps, over the video.
+
+  // For the grid.
+  std::optional<int> upsample = {};  ///< Pixels a token, in place of `cell_size`.
+  int padding = 2;
+  bool labels = true;  ///< False leaves the bare cells.
+
+  // For curves: the size of the whole picture.
+  std::optional<int> width = {};
+  std::optional<int> height = {};
+};
+
+/// Blocks across and heads down, coloured by a metric. `values` is [blocks, heads].
+[[nodiscard]] Figure plot_metric(const Run& run, Metric metric, const Selection& selection = {},
+                                 const PlotOptions& options = {});
+[[nodiscard]] Figure plot_comparison(const Comparison& comparison, const PlotOptions& options = {});
+[[nodiscard]] Figure plot_zone(const ZoneRanking& ranking, const PlotOptions& options = {});
+
+/// A curve over the steps for each head. `values` is [heads, steps].
+[[nodiscard]] Figure plot_evolution(const Run& run, Metric metric, const Selection& selection = {},
+                                    const PlotOptions& options = {});
+
+/// A panel for each map. `values` is [maps, frames shown, rows, columns], or [maps, tokens] for
+/// text and audio.
+[[nodiscard]] Figure plot_maps(const Maps& maps, const PlotOptions& options = {});
+
+/// Every head's map at once, with blocks across and heads down.
+[[nodiscard]] Figure plot_grid(const Maps& maps, const PlotOptions& options = {});
+
+/// The maps that a view of the grid names: key_map, query_map or diff.
+[[nodiscard]] Maps maps_of_view(const Run& run, std::string_view view,
+                                const Selection& selection = {}, const Execution& execution = {});
+
+}  // namespace headscope

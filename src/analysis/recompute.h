@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "analysis/head_set.h"
+
+/// What comes from the q and k that a capture kept, or from an imported full-size map.
+namespace headscope {
+
+/// Narrows to the heads whose attention can be recomputed. False, with no change, if none can.
+[[nodiscard]] bool narrow_to_kept(HeadSet& set);
+
+/// As `narrow_to_kept`, with a UsageError that lists what is kept if none of these is.
+void require_kept(HeadSet& set);
+
+/// [keys]: the mean attention of some queries, leaving out dead ones.
+[[nodiscard]] Tensor mean_row(const Head& head, std::span<const int> queries,
+                              const Execution& execution);
+
+/// [sets, queries]: each query's attention on each set of keys; NaN for a dead query.
+[[nodiscard]] Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
+                                  const Execution& execution);
+
+/// For one of `count` jobs in a row: reports its progress as a part of the whole.
+[[nodiscard]] Execution part_of(const Execution& execution, int64_t index, int64_t count);
+
+}  // namespace headscope

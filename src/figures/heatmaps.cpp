@@ -1,0 +1,142 @@
+// Pictures with one colour for each head.
+#include "analysis/head_set.h"
+#include "analysis/ranking.h"
+#include "core/numbers.h"
+#include "figures/font.h"
+#include "figures/head_axes.h"
+
+namespace headscope {
+namespace {
+
+struct Heatmap {
+  std::string title;
+  std::string quantity;
+  Remarks remarks;
+  std::vector<HeadValue> values = {};
+  std::string colormap = "viridis";
+  double percentile = 1;
+  std::optional<double> neutral = {};  ///< Where a diverging colour map has its middle.
+  bool always_centred = false;
+};
+
+std::string summarize(std::vector<HeadValue> values) {
+  constexpr size_t kListed = 5;
+  std::erase_if(values, [](const HeadValue& one) { return std::isnan(one.value); });
+  rank_heads(values, [](const HeadValue& one) { return one.value; });
+  std::vector<double> numbers;
+  std::vector<std::string> entries;
+  for (const HeadValue& one : values) {
+    numbers.push_back(one.value);
+    entries.push_back(fmt::format("{}:{} ({:.4g})", one.block, one.head, one.value));
+  }
+  const auto listed = static_cast<int64_t>(std::min(kListed, entries.size()));
+  return fmt::format("{}\nhighest: {}\nlowest: {}", Statistics::of(numbers).describe(),
+                     fmt::join(entries.begin(), entries.begin() + listed, ", "),
+                     fmt::join(entries.rbegin(), entries.rbegin() + listed, ", "));
+}
+
+Figure draw_heatmap(const Heatmap& heatmap, const PlotOptions& options,
+                    const std::optional<Drawing>& inset = {}) {
+  std::vector<BlockHead> pairs;
+  for (const HeadValue& one : heatmap.values) {
+    pairs.emplace_back(one.block, one.head);
+  }
+  const HeadTable table(pairs);
+  Figure figure{.values = Tensor::full({std::ssize(table.blocks), std::ssize(table.heads)}, kNaN),
+                .summary = summarize(heatmap.values),
+                .notes = heatmap.remarks.notes};
+  const std::span<float> values = figure.values.values<float>();
+  for (const HeadValue& one : heatmap.values) {
+    values[table.place({one.block, one.head})] = static_cast<float>(one.value);
+  }
+
+  const ColourMap map(options.colormap.value_or(heatmap.colormap));
+  const bool centred = heatmap.always_centred || map.diverges();
+  const ValueRange range = ValueRange::of({values.begin(), values.end()},
+                                          options.percentile.value_or(heatmap.percentile),
+                                          centred ? heatmap.neutral : std::nullopt);
+  const auto fitting =
+      static_cast<int>(std::min(768 / table.blocks.size(), 512 / table.heads.size()));
+  const int size =
+      checked_option("cell_size", options.cell_size.value_or(std::clamp(fitting, 4, 36)), 1, 512);
+  const HeadAxes axes{table, size, size, 0, size < 24 ? 1 : 2};
+  Drawing cells = axes.blank();
+  for (int64_t place = 0; place < table.size(); ++place) {
+    cells.add(Cells{axes.cell(place), 1, 1, {colour_of(values[place], range, map)}});
+  }
+
+  const bool has_gaps = std::ranges::any_of(values, [](float value) { return std::isnan(value); });
+  const Sheet sheet{options.title.value_or(heatmap.title), heatmap.remarks.caption,
+                    ColourBar{map, range, heatmap.quantity, has_gaps}};
+  Body body = axes.label(std::move(cells), 1);
+  if (inset) body.drawing.place(*inset, body.plot.x, body.drawing.height + 8);
+  figure.pages = {std::make_shared<Drawing>(sheet.around(std::move(body)))};
+  return figure;
+}
+
+/// The zone in small: the darker a place, the more frames it is in the zone.
+Drawing draw_zone_legend(const Zone& zone) {
+  const TokenLayout& grid = zone.layout;
+  std::vector<double> frames_inside(grid.frame_tokens());
+  for (const int token : zone.tokens) {
+    frames_inside[(token - grid.extra_before) % grid.frame_tokens()] += 1;
+  }
+  const auto [rows, columns] =
+      std::pair(static_cast<int>(grid.rows), static_cast<int>(grid.columns));
+  const double size = std::max(1, std::min(48 / rows, 96 / columns));
+  Cells cells{{0, 0, size * columns, size * rows}, columns, rows, {}};
+  for (const double count : frames_inside) {
+    const double share = count == 0 ? 0 : 0.3 + 0.7 * count / static_cast<double>(grid.frames);
+    cells.colours.emplace_back(mix(kFaintInk, {198, 47, 31}, share));
+  }
+  const Text label{cells.area.width + 8, cells.area.height / 2,
+                   fmt::format("the zone: {} of {} tokens", zone.tokens.size(), grid.grid_tokens()),
+                   kLabelSize};
+  return {label.x + text_width(label.text, label.size), cells.area.height, {cells, label}};
+}
+
+}  // namespace
+
+Figure plot_metric(const Run& run, Metric metric, const Selection& selection,
+                   const PlotOptions& options) {
+  const HeadSet set(run, selection);
+  set.require_metric(metric);
+  const MetricInfo& info = kMetrics.at(metric);
+  Heatmap heatmap{std::string(info.meaning), std::string(info.name), set.remarks()};
+  for (const Head& head : set.heads()) {
+    heatmap.values.push_back({head.block, head.number, head.metric(metric)});
+  }
+  return draw_heatmap(heatmap, options);
+}
+
+Figure plot_comparison(const Comparison& comparison, const PlotOptions& options) {
+  std::string quantity = "A − B";
+  if (comparison.mode == "relative_pct") quantity += ", in % of the larger";
+  if (comparison.mode == "zscore") quantity += ", in standard deviations";
+  Heatmap heatmap{
+      .title = fmt::format("{}: run A against run B", kMetrics.at(comparison.metric).name),
+      .quantity = quantity,
+      .remarks = comparison.remarks,
+      .colormap = "diverging",
+      .percentile = 0.98,
+      .neutral = 0,
+      .always_centred = true};
+  for (const Comparison::Row& row : comparison.rows) {
+    heatmap.values.push_back({row.block, row.head, row.difference});
+  }
+  heatmap.remarks.caption +=
+      fmt::format(". A spans {:.4g} to {:.4g}, and B {:.4g} to {:.4g}", comparison.a.min,
+                  comparison.a.max, comparison.b.min, comparison.b.max);
+  return draw_heatmap(heatmap, options);
+}
+
+Figure plot_zone(const ZoneRanking& ranking, const PlotOptions& options) {
+  const Heatmap heatmap{.title = "Attention on the zone: " + ranking.mode,
+                        .quantity = "ratio (1 = uniform)",
+                        .remarks = ranking.remarks,
+                        .values = ranking.ratios,
+                        .neutral = 1};
+  return draw_heatmap(heatmap, options, draw_zone_legend(ranking.zone));
+}
+
+}  // namespace headscope

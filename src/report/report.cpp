@@ -1,0 +1,168 @@
+#include "headscope/report.h"
+
+#include <climits>
+#include <cmath>
+
+#include "core/fail.h"
+#include "core/numbers.h"
+#include "core/paths.h"
+#include "figures/colour_scale.h"
+#include "figures/embedded.h"
+#include "headscope/analysis.h"
+#include "images/frames.h"
+#include "report/view.h"
+#include "store/file.h"
+#include "store/safetensors.h"
+
+namespace headscope {
+namespace {
+
+using report::View;
+
+std::string thumbnail(const Tensor& frame) {
+  constexpr double kLongestSide = 512;
+  const auto [height, width] = std::pair(frame.shape()[0], frame.shape()[1]);
+  const double scale = std::min(1.0, kLongestSide / static_cast<double>(std::max(height, width)));
+  const auto scaled = [&](int64_t side) {
+    return std::max(1, static_cast<int>(static_cast<double>(side) * scale));
+  };
+  Pixels pixels(scaled(width), scaled(height));
+  const Tensor small = resize_by_area(frame, pixels.height, pixels.width);
+  const int64_t channels = small.shape()[2];
+  const std::span<const float> values = small.values<const float>();
+  for (int64_t i = 0; i < std::ssize(pixels.colours); ++i) {
+    const auto level = [&](int channel) {
+      const float value = values[i * channels + (channels < 3 ? 0 : channel)];
+      return static_cast<uint8_t>(std::lround(255 * std::clamp(value, 0.0F, 1.0F)));
+    };
+    pixels.colours[i] = {level(0), level(1), level(2)};
+  }
+  const std::string jpeg = encode_jpeg(pixels);
+  return base64(std::as_bytes(std::span(jpeg)));
+}
+
+/// The pictures, and for each stage which of them goes with each latent frame.
+Json encode_video(const Run& run, const Clip& clip) {
+  Json pictures = Json::object();
+  Json stages = Json::array();
+  for (const Stage& stage : run.stages) {
+    std::vector<std::string> names;
+    for (int64_t latent = 0; stage.video && latent < stage.video->frames; ++latent) {
+      const int64_t index = frame_for_latent(clip, latent, stage.video->frames);
+      const std::string& name = names.emplace_back(std::to_string(index));
+      if (!pictures.contains(name)) pictures[name] = thumbnail(read_frame(clip, index));
+    }
+    stages.push_back(names);
+  }
+  if (pictures.empty())
+    fail("frames need a grid to lie under, and the run has none; capture with grid=");
+  return {{"pictures", pictures}, {"stages", stages}};
+}
+
+Json encode_facts(const Run& run) {
+  Json facts = Json::array();
+  for (const auto& [label, text] : run_facts(run)) {
+    facts.push_back(Json::array({label, text}));
+  }
+  return facts;
+}
+
+Json describe(const Run& run, const ReportOptions& options) {
+  Json data = {{"title", options.title.empty() ? "Attention profile" : options.title},
+               {"facts", encode_facts(run)},
+               {"warnings", run.warnings},
+               {"sample", run.sample ? Json(*run.sample) : Json()}};
+  for (const char* name : {"viridis", "inferno", "coolwarm"}) {
+    const ColourMap map(name);
+    data["colours"][name] = base64(std::as_bytes(std::span(map.levels())));
+  }
+  if (options.against != nullptr) {
+    data["against"] = {{"name", options.against_name}, {"facts", encode_facts(*options.against)}};
+  }
+  if (options.frames) data["video"] = encode_video(run, *options.frames);
+  return data;
+}
+
+std::string make_page(const Json& data) {
+  std::string text = dump_json(data);
+  replace_all(text, "<", "\\u003c");  // No text from the run can then close its script element.
+  std::string page(embedded::report_html());
+  replace_all(page, "/*STYLE*/", embedded::report_css());
+  replace_all(page, "/*SCRIPT*/", embedded::report_js());
+  replace_all(page, "/*DATA*/", text);
+  return page;
+}
+
+int64_t size_of(const std::vector<View>& views) {
+  int64_t bytes = 0;
+  for (const View& view : views) {
+    bytes += std::ssize(dump_json(view.json));
+  }
+  return bytes;
+}
+
+/// Leaves out steps evenly until the metrics take at most half the room, if that can be done.
+std::vector<View> make_views_within(const Run& run, const Run* against, int64_t room) {
+  int steps = 0;
+  for (const auto& [key, record] : run.records) {
+    steps = std::max(steps, record.site.step);
+  }
+  for (int64_t stride = 1;; stride *= 2) {
+    std::vector<View> views =
+        report::make_views(run, against, static_cast<int>(std::min<int64_t>(stride, INT_MAX)));
+    if (size_of(views) <= room / 2 || stride > steps) return views;
+  }
+}
+
+void check_choices(const std::vector<View>& views, const Targets& targets, bool compares) {
+  for (const Targets::Entry& entry : targets.entries()) {
+    const auto holds_it = [&](const View& view) {
+      return std::ranges::any_of(view.leaders, [&](const BlockHead& head) {
+        return entry.blocks.contains(head.first) && entry.heads.contains(head.second);
+      });
+    };
+    if (std::ranges::any_of(views, holds_it)) continue;
+    fail("the run has no head '{}'; choose from {}:{} (capture's blocks= and heads= record more)",
+         excerpt(entry.text), format_indices(views.front().table.blocks),
+         format_indices(views.front().table.heads));
+  }
+  const auto has_other = [](const View& view) {
+    return std::ranges::any_of(view.json["metrics"],
+                               [](const Json& one) { return one.contains("against"); });
+  };
+  if (compares && std::ranges::none_of(views, has_other)) {
+    fail("the two runs share no head of the same stream and pass, so there is nothing to compare");
+  }
+}
+
+}  // namespace
+
+void write_report(const Run& run, const std::filesystem::path& path, const ReportOptions& options,
+                  const Execution& execution) {
+  if (run.records.empty()) fail("the run holds no records, so there is nothing to report");
+  check_output_path(path);
+  if (existing_metadata(path)) {
+    fail("{} is a run or tensor file; give the report a name ending in .html", in_quotes(path));
+  }
+  const Targets targets(options.targets);
+  const int64_t limit = parse_size(options.max_size);
+  Json data = describe(run, options);
+  constexpr int64_t kSlack = 4096;  // For keys, and for the reasons why maps are absent.
+  int64_t room = limit - std::ssize(make_page(data)) - kSlack;
+  std::vector<View> views = make_views_within(run, options.against, room);
+  check_choices(views, targets, options.against != nullptr);
+  room -= size_of(views);
+  if (room < 0) {
+    fail("the report needs {} with no maps and one step; raise max_size={}",
+         format_size(limit - room), options.max_size);
+  }
+  report::add_maps(run, views, targets, room, execution);
+  for (View& view : views) {
+    data["views"].push_back(std::move(view.json));
+  }
+  AtomicFile file(path);
+  file.write(make_page(data));
+  file.commit();
+}
+
+}  // namespace headscope

@@ -1,0 +1,171 @@
+#include <set>
+
+#include "analysis/head_set.h"
+#include "analysis/ranking.h"
+#include "core/convert.h"
+#include "core/numbers.h"
+#include "headscope/compare.h"
+#include "report/view.h"
+
+namespace headscope::report {
+namespace {
+
+constexpr int kMeanStep = -1;
+
+/// The rows of all steps, and of their mean.
+std::vector<MetricRow> rows_of(const Run& run, const Selection& selection) {
+  MetricsQuery query{.streams = *selection.stream,
+                     .passes = *selection.pass,
+                     .stage = selection.stage,
+                     .evaluation = selection.evaluation};
+  std::vector<MetricRow> rows = metric_rows(run, query);
+  query.mean_steps = true;
+  const std::vector<MetricRow> means = metric_rows(run, query);
+  rows.insert(rows.end(), means.begin(), means.end());
+  return rows;
+}
+
+/// Lays rows out as [metric][step][cell], leaving out those that have no place.
+Tensor spread(const std::vector<MetricRow>& rows,
+              std::array<float, kMetricCount> MetricRow::*numbers, const std::vector<int>& steps,
+              const HeadTable& table) {
+  Tensor cells = Tensor::full({kMetricCount, std::ssize(steps), table.size()}, kNaN);
+  const std::span<float> values = cells.values<float>();
+  for (const MetricRow& row : rows) {
+    const std::optional<int64_t> step = index_of(steps, row.site.step);
+    if (!step || !contains(table.blocks, row.site.block) || !contains(table.heads, row.head))
+      continue;
+    const int64_t place = *step * table.size() + table.place({row.site.block, row.head});
+    for (int metric = 0; metric < kMetricCount; ++metric) {
+      values[metric * std::ssize(steps) * table.size() + place] = (row.*numbers).at(metric);
+    }
+  }
+  return cells;
+}
+
+bool has_values(const Tensor& cells) {
+  return std::ranges::any_of(cells.values<const float>(),
+                             [](float one) { return !std::isnan(one); });
+}
+
+/// Heads by their best place at either end of any of the rankings.
+std::vector<BlockHead> find_leaders(const HeadTable& table, const std::vector<Tensor>& scores) {
+  std::vector<HeadValue> heads;
+  for (const int block : table.blocks) {
+    for (const int head : table.heads) {
+      heads.push_back({block, head, static_cast<double>(table.size())});
+    }
+  }
+  for (const Tensor& score : scores) {
+    const std::span<const float> values = score.values<const float>();
+    std::vector<int> order = all_indices(table.size());
+    std::erase_if(order, [&](int cell) { return std::isnan(values[cell]); });
+    std::ranges::stable_sort(order, {}, [&](int cell) { return values[cell]; });
+    if (order.empty() || values[order.front()] == values[order.back()]) continue;
+    for (size_t i = 0; i < order.size(); ++i) {
+      const auto from_an_end = static_cast<double>(std::min(i, order.size() - 1 - i));
+      heads[order[i]].value = std::min(heads[order[i]].value, from_an_end);
+    }
+  }
+  rank_heads(heads, [](const HeadValue& head) { return -head.value; });
+  std::vector<BlockHead> leaders;
+  for (const HeadValue& head : heads) {
+    leaders.emplace_back(head.block, head.head);
+  }
+  return leaders;
+}
+
+/// The other run's rows at the same place. Stages are matched from the last one back.
+std::vector<MetricRow> rows_against(const Run& run, const Run& against, View& view) {
+  Selection theirs = view.selection;
+  *theirs.stage += static_cast<int>(std::ssize(against.stages) - std::ssize(run.stages));
+  try {
+    std::vector<MetricRow> rows = rows_of(against, theirs);
+    const auto grid_of = [](const Run& one, int stage) { return one.stages.at(stage).video; };
+    view.json["grids_differ"] =
+        grid_of(run, *view.selection.stage) != grid_of(against, *theirs.stage);
+    return rows;
+  } catch (const UsageError&) {
+    return {};
+  }
+}
+
+Tensor difference(const Tensor& a, const Tensor& b) {
+  Tensor result(DType::kFloat32, a.shape());
+  std::ranges::transform(a.values<const float>(), b.values<const float>(),
+                         result.values<float>().begin(), std::minus());
+  return result;
+}
+
+View make_view(const Run& run, const Site& site, const Run* against, int step_stride) {
+  const Selection selection{.stream = std::string(name_of(site.stream)),
+                            .stage = site.stage,
+                            .evaluation = site.evaluation,
+                            .pass = std::string(name_of(site.pass))};
+  const std::vector<MetricRow> rows = rows_of(run, selection);
+  std::vector<BlockHead> pairs;
+  std::map<int, double> sigma_of_step;
+  for (const MetricRow& row : rows) {
+    pairs.emplace_back(row.site.block, row.head);
+    if (row.site.step != kMeanStep) sigma_of_step[row.site.step] = row.sigma;
+  }
+  std::vector<int> steps = {kMeanStep};
+  std::vector<double> sigmas = {kNaN};
+  int passed = 0;
+  for (const auto& [step, sigma] : sigma_of_step) {
+    if (passed++ % step_stride != 0) continue;
+    steps.push_back(step);
+    sigmas.push_back(sigma);
+  }
+
+  View view{selection, HeadTable(pairs), {}, {}};
+  view.json = {{"stage", site.stage},
+               {"stream", *selection.stream},
+               {"pass", *selection.pass},
+               {"evaluation", site.evaluation},
+               {"steps", steps},
+               {"step_count", sigma_of_step.size()},
+               {"sigmas", sigmas},
+               {"blocks", view.table.blocks},
+               {"heads", view.table.heads},
+               {"metrics", Json::array()}};
+  const Tensor values = spread(rows, &MetricRow::values, steps, view.table);
+  const Tensor errors = spread(rows, &MetricRow::errors, steps, view.table);
+  const auto other_rows =
+      against != nullptr ? rows_against(run, *against, view) : std::vector<MetricRow>();
+  const Tensor others = spread(other_rows, &MetricRow::values, steps, view.table);
+  std::vector<Tensor> scores;
+  for (int metric = 0; metric < kMetricCount; ++metric) {
+    if (!has_values(values[metric])) continue;
+    Json entry = {{"name", kMetrics.at(metric).name},
+                  {"meaning", kMetrics.at(metric).meaning},
+                  {"values", encode(values[metric])}};
+    scores.push_back(values[metric][0]);
+    if (run.sample) entry["errors"] = encode(convert(errors[metric], DType::kFloat16));
+    if (has_values(others[metric])) {
+      entry["against"] = encode(others[metric]);
+      scores.push_back(difference(values[metric][0], others[metric][0]));
+    }
+    view.json["metrics"].push_back(std::move(entry));
+  }
+  view.leaders = find_leaders(view.table, scores);
+  return view;
+}
+
+}  // namespace
+
+std::vector<View> make_views(const Run& run, const Run* against, int step_stride) {
+  std::set<std::tuple<int, int, Pass, Stream>> order;
+  for (const auto& [key, record] : run.records) {
+    order.emplace(record.site.evaluation, -record.site.stage, record.site.pass, record.site.stream);
+  }
+  std::vector<View> views;
+  for (const auto& [evaluation, negated_stage, pass, stream] : order) {
+    const Site site{
+        .stage = -negated_stage, .evaluation = evaluation, .pass = pass, .stream = stream};
+    views.push_back(make_view(run, site, against, step_stride));
+  }
+  return views;
+}
+
+}  // namespace headscope::report
