@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(headscope VERSION ${version} LANGUAGES CXX)
 
 option(HEADSCOPE_TESTS "Build the C++ tests and benchmarks" OFF)
+option(HEADSCOPE_UNITY "Compile each folder's sources as one" ON)
 option(HEADSCOPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -21,6 +22,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Unity.cmake)
 
 # What every target of ours is compiled with.
 add_library(headscope_private INTERFACE)
@@ -41,6 +43,7 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/analysis/*.cpp src/figures/*.cpp src/report/*.cpp)
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)
+headscope_compile_by_folder(headscope)
 target_compile_features(headscope PUBLIC cxx_std_20)
 target_include_directories(headscope PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -61,6 +64,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(headscope_cli STATIC ${cli_sources})
 target_link_libraries(headscope_cli PUBLIC headscope headscope_private PRIVATE CLI11::CLI11)
+headscope_compile_by_folder(headscope_cli)
 add_executable(headscope_command src/cli/main.cpp)
 target_link_libraries(headscope_command PRIVATE headscope_cli)
 target_link_options(headscope_command PRIVATE $<$<BOOL:${MINGW}>:-municode>)

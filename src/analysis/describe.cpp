@@ -119,8 +119,9 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   facts.emplace_back("settings", list_entries(info, "settings", "="));
   facts.emplace_back("profile",
                      run.sample ? fmt::format("sampled, {} queries a head", *run.sample) : "exact");
-  if (!run.complete)
+  if (!run.complete) {
     facts.emplace_back("state", "interrupted; it holds what was recorded until then");
+  }
   for (size_t stage = 0; stage < run.stages.size(); ++stage) {
     facts.emplace_back(fmt::format("stage {}", stage), describe_stage(run.stages[stage]));
   }

@@ -109,8 +109,9 @@ class RecordJoin {
       const auto [part, index] = source_of(heads[i], list);
       const StoredTensor* array = part->find(name);
       // A mean lies on the first record of its series, which need not be the same for both.
-      if (array == nullptr && name.starts_with(arrays::kMeanPrefix) && part->mean_steps == 0)
+      if (array == nullptr && name.starts_with(arrays::kMeanPrefix) && part->mean_steps == 0) {
         continue;
+      }
       if (array == nullptr || array->shape().front() <= index) refuse(name);
       stacked[i].copy_from(array->load(index));
     }

@@ -134,8 +134,9 @@ void store_kept(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& sto
   record.causal = kept.front().front().causal;
   record.arrays[arrays::kQ] = store.store(stack(q, std::ssize(k), record.queries, batch));
   record.arrays[arrays::kK] = store.store(stack(k, std::ssize(k), record.keys, batch));
-  if (!v.empty())
+  if (!v.empty()) {
     record.arrays[arrays::kV] = store.store(stack(v, std::ssize(v), record.keys, batch));
+  }
   store_mask(kept, batch, store, record);
 }
 

@@ -77,8 +77,9 @@ struct Recorder::State {
       const Footprint each = footprint_of(request.call, filter);
       for (const auto& [site, row] : request.rows) {
         bytes += each.step_maps + (request.qk_heads.empty() ? 0 : each.kept);
-        if (!maps.has_mean(site, row, request.call.queries, request.call.keys))
+        if (!maps.has_mean(site, row, request.call.queries, request.call.keys)) {
           bytes += each.mean_maps;
+        }
       }
     }
     store.check_room(bytes);
@@ -258,8 +259,9 @@ void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, 
 void Recorder::record(Stream stream, int block, std::span<const AttentionInput> slices,
                       std::optional<Pass> skipped, const Execution& execution) {
   for (const Request& request : requests(shape_of(stream, block, slices), skipped)) {
-    if (!request.v_heads.empty() && !slices.front().v)
+    if (!request.v_heads.empty() && !slices.front().v) {
       fail("keep_qkv= needs v, which this call lacks");
+    }
     const int64_t rows = std::ssize(request.rows);
     std::vector<KeptHead> kept;
     for (const int head : request.qk_heads) {

@@ -10,8 +10,9 @@ namespace headscope {
 
 bool StepTracker::advance(const Forward& forward) {
   if (forward.passes.empty()) fail("a forward needs at least one pass");
-  if (forward.step && *forward.step < 0)
+  if (forward.step && *forward.step < 0) {
     fail("steps count from 0, so there is no step {}", *forward.step);
+  }
   for (const auto& layout : {forward.layouts.video, forward.layouts.audio}) {
     if (layout) layout->validate();
   }

@@ -25,11 +25,11 @@ struct Style {
     command.option("--colormap", &options.colormap, "NAME",
                    "viridis, inferno, magma, plasma, hot, turbo, gray, coolwarm or diverging");
     command.option("--scale", &scale, "X", "Multiplies a PNG's resolution (default: 1)");
-    if (kind == Kind::kCurves) {
-      command.option("--width", &options.width, "N", "In pixels (default: 760)");
-      command.option("--height", &options.height, "N", "Default: 420");
-      return;
+    if (kind == Kind::kCurves || kind == Kind::kPanels) {
+      command.option("--width", &options.width, "N", "Of a chart of curves (default: 760 pixels)");
+      command.option("--height", &options.height, "N", "Of a chart of curves (default: 420)");
     }
+    if (kind == Kind::kCurves) return;
     command.option("--cell-size", &options.cell_size, "N",
                    "The height of a head's cell or map, in pixels");
     command.option("--percentile", &options.percentile, "X",

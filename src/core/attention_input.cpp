@@ -115,8 +115,9 @@ TensorView split_heads(const TensorView& tensor, std::optional<int64_t> num_head
     fail("{} has shape {}; it must be [batch, tokens, heads, dim] or [batch, tokens, heads * dim]",
          name, shape);
   }
-  if (!num_heads)
+  if (!num_heads) {
     fail("{} has shape {}, with its heads side by side; give num_heads=N", name, shape);
+  }
   const int64_t width = tensor.shape[2];
   if (*num_heads < 1 || width % *num_heads != 0) {
     fail("{} is {} wide, which does not split into num_heads={} equal heads", name, width,

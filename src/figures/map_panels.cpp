@@ -11,7 +11,7 @@ namespace headscope {
 namespace {
 
 constexpr int64_t kMaxMaps = 256;
-constexpr int64_t kMaxCurves = 8;
+constexpr int64_t kMaxAudioCurves = 8;
 constexpr double kPageWidth = 1200;
 constexpr double kLineHeight = 15;
 constexpr double kGap = 10;
@@ -224,7 +224,8 @@ Figure plot_maps(const Maps& maps, const PlotOptions& options) {
   MapViews views(maps, options, static_cast<int64_t>(kPageWidth));
   Figure figure = views.figure();
   // Audio runs in time, so a few of its maps read best as curves.
-  if (!maps.layout && maps.token_kind == "audio token" && std::ssize(maps.labels) <= kMaxCurves) {
+  if (!maps.layout && maps.token_kind == "audio token" &&
+      std::ssize(maps.labels) <= kMaxAudioCurves) {
     figure.pages = {std::make_shared<Drawing>(draw_curves(maps, figure.values, options))};
     return figure;
   }

@@ -110,8 +110,9 @@ void MapViews::reduce_frames() {
   for (int64_t i = 0; i < count; ++i) {
     const auto map =
         maps_.values.values<const float>({i}).subspan(grid.extra_before, grid.grid_tokens());
-    if (frames_.empty())
+    if (frames_.empty()) {
       (mode_ == "max" ? take_maximum : take_mean)(map, values_.values<float>({i}));
+    }
     for (int64_t view = 0; view < std::ssize(frames_); ++view) {
       std::ranges::copy(map.subspan(frames_[view] * grid.frame_tokens(), grid.frame_tokens()),
                         values_.values<float>({i, view}).begin());
@@ -204,8 +205,9 @@ Cells MapViews::paint(int64_t map, int view, const Rectangle& area) {
       const double value = interpolate(values, rows(), columns(), (y + 0.5) * rows() / cells.rows,
                                        (x + 0.5) * columns() / cells.columns);
       std::optional<Colour> colour = colour_of(value, range(map), colours_);
-      if (colour)
+      if (colour) {
         colour = mix(grey_of(video.values<const float>({y, x})), *colour, options_.opacity);
+      }
       cells.colours.push_back(colour);
     }
   }

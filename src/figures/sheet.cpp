@@ -131,8 +131,9 @@ Drawing Sheet::heading(double width) const {
 Drawing Sheet::around(Body body) const {
   const double margin = std::round(kSheetMargin * zoom);
   Drawing content = std::move(body.drawing);
-  if (bar)
+  if (bar) {
     content.place(draw_bar(*bar, body.plot.height, zoom), content.width + margin, body.plot.y);
+  }
   const double title_width = std::min(text_width(title, kTitleSize * zoom) + 1, 560 * zoom);
   Drawing page = heading(std::ceil(std::max(content.width, title_width) + 2 * margin));
   page.place(std::move(content), margin, page.height);

@@ -54,8 +54,9 @@ Json encode_video(const Run& run, const Clip& clip) {
     }
     stages.push_back(names);
   }
-  if (pictures.empty())
+  if (pictures.empty()) {
     fail("frames need a grid to lie under, and the run has none; capture with grid=");
+  }
   return {{"pictures", pictures}, {"stages", stages}};
 }
 

@@ -67,8 +67,9 @@ class MapSide {
       const auto on_grid =
           map.values<const float>().subspan(grid_.extra_before, grid_.grid_tokens());
       if (in_detail) details[cell] = quantize(on_grid);
-      if (has_overview_)
+      if (has_overview_) {
         means.values<float>()[cell] = reduce_frames(on_grid, overview[cell], counts[cell]);
+      }
     });
 
     Json json = {{"kind", tokens_.kind},     {"on_grid", tokens_.layout.has_value()},

@@ -33,8 +33,9 @@ Tensor spread(const std::vector<MetricRow>& rows,
   const std::span<float> values = cells.values<float>();
   for (const MetricRow& row : rows) {
     const std::optional<int64_t> step = index_of(steps, row.site.step);
-    if (!step || !contains(table.blocks, row.site.block) || !contains(table.heads, row.head))
+    if (!step || !contains(table.blocks, row.site.block) || !contains(table.heads, row.head)) {
       continue;
+    }
     const int64_t place = *step * table.size() + table.place({row.site.block, row.head});
     for (int metric = 0; metric < kMetricCount; ++metric) {
       values[metric * std::ssize(steps) * table.size() + place] = (row.*numbers).at(metric);

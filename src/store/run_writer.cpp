@@ -26,7 +26,7 @@ struct Stack {
 };
 
 /// Numbers the distinct lists of heads, of which a run has few.
-class HeadLists {
+class HeadListNumbers {
  public:
   int32_t number(const std::vector<int>& heads) {
     const auto [entry, is_new] = numbers_.emplace(heads, static_cast<int32_t>(lists_.size()));
@@ -41,7 +41,7 @@ class HeadLists {
   std::vector<std::vector<int>> lists_;
 };
 
-void write_columns(const Record& record, HeadLists& head_lists, std::span<int32_t> row) {
+void write_columns(const Record& record, HeadListNumbers& head_lists, std::span<int32_t> row) {
   row[format::kStage] = record.site.stage;
   row[format::kStep] = record.site.step;
   row[format::kEvaluation] = record.site.evaluation;
@@ -71,7 +71,7 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
   check_run_output(path);
   const Tensor table(DType::kInt32, {std::ssize(run.records), format::kColumnCount});
   const Tensor values(DType::kFloat64, {std::ssize(run.records), format::kValueColumnCount});
-  HeadLists head_lists;
+  HeadListNumbers head_lists;
   std::map<std::tuple<std::string, DType, Shape>, Stack> stacks;
   int32_t number = 0;
   for (const auto& [key, record] : run.records) {

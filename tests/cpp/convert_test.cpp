@@ -17,8 +17,9 @@ struct Format {
     const int exponent = (bits & 0x7FFF) >> fraction_bits;
     const int fraction = bits & ((1 << fraction_bits) - 1);
     double value = std::ldexp(fraction, 1 - bias - fraction_bits);
-    if (exponent > 0)
+    if (exponent > 0) {
       value = std::ldexp(fraction + (1 << fraction_bits), exponent - bias - fraction_bits);
+    }
     if (exponent == 2 * bias + 1) value = fraction == 0 ? INFINITY : NAN;
     return (bits & 0x8000) != 0 ? -value : value;
   }
