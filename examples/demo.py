@@ -1,4 +1,4 @@
-"""Captures a generation of a small LTX-2, and writes its run and report.
+"""Captures a generation of a small LTX-2, and writes its run, report and pictures.
 
 Usage: python examples/demo.py [FOLDER]
 """
@@ -28,6 +28,9 @@ def main(folder: Path) -> None:
     run.save(folder / "run.safetensors")
     report = run.report(folder / "report.html", title="A small LTX-2 with random weights")
 
+    hs.plot.metrics(run, "temporal").save(folder / "temporal.png")
+    hs.plot.grid(run).save(folder / "key_maps.png")
+
     print(NOTE)
     for title, metric, ascending, meaning in RANKINGS:
         print(f"\n{title} heads ({metric}: {meaning})")
@@ -36,7 +39,7 @@ def main(folder: Path) -> None:
         )
         for row in best:
             print(f"  block {row['block']}, head {row['head']}: {row[metric]:.4f}")
-    print(f"\nRun:    {folder / 'run.safetensors'}\nReport: {report} (open it in a browser)")
+    print(f"\nThe run and two pictures are in {folder}. Open {report} in a browser.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Draws the pictures of the README and of docs/gallery.md.
+"""Draws the pictures of the README and of docs/pictures.md.
 
 Usage: python examples/gallery.py [FOLDER]
 """
@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from playwright.sync_api import sync_playwright
+from skimage import data
 
 import dinov2
 import headscope as hs
@@ -31,7 +32,11 @@ def eye_mask(width: int, height: int) -> np.ndarray:
 def trained_figures(run: hs.Run, photograph: Image.Image) -> dict[str, hs.Figure]:
     eyes = hs.zone(run, eye_mask(*photograph.size))
     point = hs.point_probe(run, (0, 6, 9), blocks=11)
+    coffee = dinov2.profile_photograph(Image.fromarray(data.coffee()).resize(photograph.size))
+    against_coffee = hs.compare(run, coffee, "entropy", mode="relative_pct")
     return {
+        "compare": against_coffee.plot(title="Entropy on a cat (A) and on a cup of coffee (B)"),
+        "query-map": hs.plot.query_map(run, targets=eyes[:3], frames=photograph),
         "metrics": hs.plot.metrics(run, "spatial_dist_mean"),
         "zone": eyes.plot(title="Which heads look at the cat's eyes?"),
         "key-map": hs.plot.key_map(run, targets=eyes[:3], frames=photograph),
@@ -44,14 +49,11 @@ def video_figures() -> dict[str, hs.Figure]:
     model = planted.Model()
     words = {word: planted.PROMPT.index(word) for word in ("ball", "grass", "sky")}
     run = planted.record(model, probes={"cross": words})
-    slower = planted.record(planted.Model(speed=0.5), steps=6)
     one_of_each = [model.heads_with(habit)[0] for habit in planted.HABITS]
     over_video = {"frames": planted.video(), "frame_mode": "all", "cell_size": 77}
     return {
         "words": hs.word_maps(run).plot(normalize="global", **over_video),
-        "query-map": hs.plot.query_map(run, targets=model.heads_with("ball")[:2], **over_video),
         "evolution": hs.plot.evolution(run, "entropy_norm", targets=one_of_each),
-        "compare": hs.compare(run, slower, "spatial_dist_mean", mode="zscore").plot(),
     }
 
 
@@ -69,20 +71,20 @@ def photograph_report(run: hs.Run, photograph: Image.Image, path: Path) -> None:
             Path(folder) / "report.html", title="DINOv2 on a cat", frames=photograph
         )
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1280, "height": 1040})
+        page = browser.new_page(viewport={"width": 1280, "height": 1085})
         page.goto(report.as_uri())
         page.select_option("#metric", "spatial_dist_mean")
         page.select_option("#tool", "box")
         canvas = page.locator("#zone-canvas").bounding_box()
+
+        def move_to(x: float, y: float) -> None:
+            page.mouse.move(canvas["x"] + x * canvas["width"], canvas["y"] + y * canvas["height"])
+
         for left, top, right, low in CAT_EYES:
-            for x, y, act in (
-                (left + 0.02, top + 0.04, page.mouse.down),
-                (right - 0.02, low - 0.04, page.mouse.up),
-            ):
-                page.mouse.move(
-                    canvas["x"] + x * canvas["width"], canvas["y"] + y * canvas["height"]
-                )
-                act()
+            move_to(left + 0.02, top + 0.04)
+            page.mouse.down()
+            move_to(right - 0.02, low - 0.04)
+            page.mouse.up()
         for rank in (2, 1, 0):
             page.locator("#zone-ranking input").nth(rank).click()
         page.locator("#zone-ranking button").first.click()

@@ -21,19 +21,19 @@ HABITS = ["local", "tube", "ball", "sink", "diffuse", "grass"]
 HORIZON = 0.6
 
 
-def ball_masks(speed: float = 1.0) -> NDArray[np.bool_]:
+def ball_masks() -> NDArray[np.bool_]:
     """[video frames, height, width]: a ball that bounces from left to right."""
     frames, rows, columns = GRID
-    time = np.linspace(0, speed, 8 * (frames - 1) + 1)[:, None, None]
+    time = np.linspace(0, 1, 8 * (frames - 1) + 1)[:, None, None]
     y, x = np.mgrid[: rows * PIXELS_PER_TOKEN, : columns * PIXELS_PER_TOKEN] / PIXELS_PER_TOKEN
     centre_x = 3 + 14 * time
     centre_y = 7.5 - 4.5 * np.abs(np.sin(2 * np.pi * time))
     return np.hypot(x - centre_x, y - centre_y) < 2
 
 
-def video(speed: float = 1.0) -> NDArray[np.uint8]:
+def video() -> NDArray[np.uint8]:
     """[video frames, height, width, 3]."""
-    ball = ball_masks(speed)
+    ball = ball_masks()
     height = np.linspace(0, 1, ball.shape[1])[:, None, None]
     sky = (120, 175, 235) + height * (150, 100, 30)
     grass = (110, 190, 90) - height * (60, 70, 40)
@@ -44,8 +44,8 @@ def video(speed: float = 1.0) -> NDArray[np.uint8]:
 class Scene:
     """What each token shows, from 0 to 1, and where it lies."""
 
-    def __init__(self, speed: float) -> None:
-        pixels = torch.from_numpy(ball_masks(speed)).float()
+    def __init__(self) -> None:
+        pixels = torch.from_numpy(ball_masks()).float()
         latent_frames = torch.cat([pixels[:1], pixels[1:].unflatten(0, (-1, 8)).mean(1)])
         self.ball = F.avg_pool2d(latent_frames, PIXELS_PER_TOKEN).flatten()
         self.frame, self.row, self.column = torch.cartesian_prod(*map(torch.arange, GRID)).T.float()
@@ -57,16 +57,15 @@ class Scene:
         place = torch.stack([across_frames * self.frame, self.row, self.column], -1)
         place = 0.4 * (place - place.mean(0))
         ones = torch.ones(len(place), 1)
-        return torch.cat([2 * place, ones], -1), torch.cat(
-            [place, -place.square().sum(-1, True)], -1
-        )
+        squares = place.square().sum(-1, keepdim=True)
+        return torch.cat([2 * place, ones], -1), torch.cat([place, -squares], -1)
 
     def features(self, habit: str) -> tuple[Tensor, Tensor]:
         """q and k, [tokens, 4]."""
         if habit in ("local", "tube"):
             return self.nearness(across_frames=4 if habit == "local" else 0)
         first = (torch.arange(len(self.ball)) == 0).float()
-        wanted = {"ball": 4 * self.ball, "grass": 2 * self.grass, "sink": 7 * first}
+        wanted = {"ball": 8 * self.ball, "grass": 4 * self.grass, "sink": 14 * first}
         keys = wanted.get(habit, 0 * first)
         queries = 0.6 + 0.4 * self.ball
         return F.pad(queries[:, None], (0, 3)), F.pad(keys[:, None], (0, 3))
@@ -101,12 +100,12 @@ class Block(nn.Module):
 class Model(nn.Module):
     """`habits[block][head]` is what each head does."""
 
-    def __init__(self, blocks: int = 12, heads: int = 8, speed: float = 1.0) -> None:
+    def __init__(self, blocks: int = 12, heads: int = 8) -> None:
         super().__init__()
         random = np.random.default_rng(0)
         self.habits = random.choice(HABITS, (blocks, heads), p=[0.3, 0.2, 0.1, 0.1, 0.2, 0.1])
         strengths = torch.from_numpy(random.uniform(0.4, 1.4, (blocks, heads))).float()
-        scene = Scene(speed)
+        scene = Scene()
         self.blocks = nn.ModuleList(
             Block(scene, list(habits), strength)
             for habits, strength in zip(self.habits, strengths, strict=True)

@@ -54,6 +54,10 @@ class MapStyle(HeatmapStyle, total=False):
     opacity: float | None
 
 
+class PanelStyle(MapStyle, CurveStyle, total=False):
+    """A few maps of audio are drawn as curves, which take a width and height."""
+
+
 class GridStyle(MapStyle, total=False):
     upsample: int | None
     padding: int | None

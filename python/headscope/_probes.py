@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import Unpack
 
 from . import _core
-from ._choice import Heads, MapStyle, selection_of, style_of, warn_of
+from ._choice import Heads, PanelStyle, selection_of, style_of, warn_of
 from ._clips import Mask, zone_mask_of
 from ._core import Error
 from ._figure import Figure
@@ -50,8 +50,8 @@ class Maps:
         """The highest tokens of each map, with their frame, row and column."""
         return self._native.peaks(whole_number("top", top)).rows()
 
-    def plot(self, **style: Unpack[MapStyle]) -> Figure:
-        return Figure(_core.plot_maps(self._native, style_of(style, MapStyle)))
+    def plot(self, **style: Unpack[PanelStyle]) -> Figure:
+        return Figure(_core.plot_maps(self._native, style_of(style, PanelStyle)))
 
     def _repr_png_(self) -> bytes:
         return self.plot().png()

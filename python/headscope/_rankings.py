@@ -159,9 +159,9 @@ def zone(
     `mask` is a PNG or JPEG, a folder of them, an array, or a box (left, top, right, bottom) in
     shares of the frame or in pixels of `frame_size` (width, height).
 
-    `mode` is "key_mass" (the zone is looked at), "query_mass" (the zone looks sharply, or at `word`:
-    a probe's name or text tokens), "both", or "within" (the zone looks at itself; needs kept q and
-    k). `aggregate_time=False` counts only frame 0.
+    `mode` is "key_mass" (the zone is looked at), "query_mass" (the zone looks sharply, or at
+    `word`: a probe's name or text tokens), "both", or "within" (the zone looks at itself; needs
+    kept q and k). `aggregate_time=False` counts only frame 0.
     """
     zone_mask = zone_mask_of(mask, threshold, invert, aggregate_time, frame_size)
     options = fill(

@@ -29,7 +29,7 @@ class _CurveOptions(_choice.Heads, _choice.CurveStyle):
     pass
 
 
-class _MapOptions(_choice.Heads, _choice.MapStyle):
+class _MapOptions(_choice.Heads, _choice.PanelStyle):
     pass
 
 
@@ -70,7 +70,7 @@ def query_map(run: Run, **options: Unpack[_MapOptions]) -> Figure:
 
 
 def grid(run: Run, view: str = "key_map", **options: Unpack[_GridOptions]) -> Figure:
-    """Every head's "key_map", "query_map" or "diff" of the two, with blocks across and heads down."""
+    """Every head's "key_map", "query_map" or their "diff", with blocks across and heads down."""
     return _figure(_core.plot_grid(*_maps_of(run, view, options, _GridOptions)))
 
 

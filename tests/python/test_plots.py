@@ -192,7 +192,10 @@ def test_a_picture_of_a_sampled_run_says_so(name):
         (lambda run: hs.plot.key_map(run, step=1), "maps='steps'"),
         (lambda run: hs.plot.key_map(run, stream="cross", frames=np.ones((9, 9))), "no grid"),
         (lambda run: hs.plot.grid(run, "diff", stream="cross"), "self-attention"),
-        (lambda run: hs.plot.grid(run, upsample=64, frame_mode="all").png(scale=16), "over the limit"),
+        (
+            lambda run: hs.plot.grid(run, upsample=64, frame_mode="all").png(scale=16),
+            "over the limit",
+        ),
         (lambda run: hs.plot.evolution(run, step=1), "leave out step"),
         (lambda run: hs.plot.metrics(run).save("picture.jpg"), ".png, .svg or .npy"),
         (lambda run: hs.plot.metrics(run).png(1), "page"),

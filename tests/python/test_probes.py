@@ -78,9 +78,8 @@ def test_a_point_probe_applies_the_call_s_mask_and_passes_extra_tokens():
 def test_which_audio_moments_a_region_listens_to(kept):
     pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer())
     options = {"keep_qk": "0:all"} if kept else {"probes": {"audio_to_video": {"start": "0-2"}}}
-    with spy_on_sdpa() as maps:
-        with hs.capture(pipeline, quiet=True, **options) as run:
-            tiny_ltx2.generate(pipeline, grid=(3, 4, 4), steps=1)
+    with spy_on_sdpa() as maps, hs.capture(pipeline, quiet=True, **options) as run:
+        tiny_ltx2.generate(pipeline, grid=(3, 4, 4), steps=1)
     audio_tokens = run.info["stages"][0]["audio"]["grid"][0]
     first_call = next(one for one in maps if one.shape[-2:] == (48, audio_tokens))
     conditional = first_call[-1].unflatten(1, (3, 4, 4))

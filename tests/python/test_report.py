@@ -121,7 +121,8 @@ def test_clicking_a_head_shows_its_curve_and_its_maps_across_frames(show):
     assert_close([float(value) for value in curve], expected, 1e-3)
 
     brightness = """canvases => canvases.map(canvas => Array.from({length: 24}, (_, i) => {
-        const x = (i % 6 + 0.5) / 6 * canvas.width, y = (Math.floor(i / 6) + 0.5) / 4 * canvas.height;
+        const x = (i % 6 + 0.5) / 6 * canvas.width;
+        const y = (Math.floor(i / 6) + 0.5) / 4 * canvas.height;
         const [red, green, blue] = canvas.getContext("2d").getImageData(x, y, 1, 1).data;
         return 0.3 * red + 0.6 * green + 0.1 * blue;
     }))"""

@@ -133,6 +133,7 @@ function renderHead(state) {
   byId("head-title").textContent = `Block ${block}, head ${head}`;
   byId("select-head").textContent = selected.has(focus) ? "Deselect" : "Select";
   renderCurve(state, cell, room);
+  for (const id of ["curve", "curve-caption"]) byId(id).hidden = view.step_count === 1;
   const held = Object.keys(MAP_TITLES).filter((name) => name in view);
   byId("head-maps").replaceChildren(...held.flatMap((name) => mapSection(view, name, cell, room)));
   byId("coverage").replaceChildren(...describeCoverage(view));
