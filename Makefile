@@ -31,7 +31,8 @@ lint: build
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	cp build/_core.pyi python/headscope/ && $(VENV)/mypy
-	cat web/js/*.js | NODE_PATH=/usr/share/nodejs eslint --stdin --no-eslintrc --config web/eslint.json
+	cat web/js/*.js | NODE_PATH=/usr/share/nodejs \
+	  eslint --stdin --no-eslintrc --format unix --config web/eslint.json
 	scripts/clang-tidy.sh
 
 format: .venv/ready

@@ -15,6 +15,11 @@ struct ReportOptions {
   std::string against_name = {};
   std::optional<Clip> frames = {};  ///< The video, to show under maps and zones.
 
+  /// Fewer of these leave more room for maps.
+  std::string streams = "all";
+  std::string passes = "all";
+  std::optional<int> stage = {};
+
   /// Heads that get per-frame maps first; the room that is left goes to the leading heads.
   std::string targets = {};
   std::string max_size = "30MB";

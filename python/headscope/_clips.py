@@ -41,8 +41,9 @@ def _as_frame(name: str, value: Any) -> NDArray[np.float32]:
     """[height, width, channels] from 0 to 1."""
     array = as_array(name, value)
     frame = array.astype(np.float32)
-    if array.dtype.kind in "iu" and (highest := array.max()) > 1:
-        frame /= 65535 if array.dtype.itemsize == 2 or highest > 255 else 255
+    highest = array.max()
+    if highest >= 2:  # Floats that were made from pixels are often left unscaled.
+        frame /= 65535 if array.dtype == np.uint16 or highest > 256 else 255
     return frame[..., None] if frame.ndim == 2 else frame
 
 

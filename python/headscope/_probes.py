@@ -51,7 +51,9 @@ class Maps:
         return self._native.peaks(whole_number("top", top)).rows()
 
     def plot(self, **style: Unpack[PanelStyle]) -> Figure:
-        return Figure(_core.plot_maps(self._native, style_of(style, PanelStyle)))
+        native = _core.plot_maps(self._native, style_of(style, PanelStyle))
+        warn_of(note for note in native.notes if note not in self._native.remarks.notes)
+        return Figure(native)
 
     def _repr_png_(self) -> bytes:
         return self.plot().png()

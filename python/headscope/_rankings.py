@@ -1,7 +1,7 @@
 """Rankings of heads: between two runs, and by a zone of the video."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,22 @@ from ._figure import Figure
 from ._options import Indices, Names, fill, index_text, names_text, whole_number
 from ._run import Run, native_run
 
+_LINES_SHOWN = 30
 
-class Ranking(list[dict[str, Any]]):
+
+class HeadRows(list[dict[str, Any]]):
+    """Dicts that each name a head."""
+
+    def targets(self) -> str:
+        """A `block,head` line for each head."""
+        return "".join(f"{row['block']},{row['head']}\n" for row in self)
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        found = super().__getitem__(index)
+        return HeadRows(found) if isinstance(found, list) else found
+
+
+class Ranking(HeadRows):
     """A list with a dict for each head, best first. `print` shows it as a table.
 
     Any option that takes targets takes it too, or a slice of it.
@@ -30,12 +44,13 @@ class Ranking(list[dict[str, Any]]):
         """All columns, with their titles. Target fields read it."""
         return self._table.text("csv")
 
-    def targets(self) -> str:
-        """A `block,head` line for each head."""
-        return "".join(f"{row['block']},{row['head']}\n" for row in self)
-
     def __str__(self) -> str:
         return f"{self.caption}\n\n{self._table.text('table').rstrip()}"
+
+    def __repr__(self) -> str:
+        lines = str(self).splitlines()
+        rest = len(lines) - _LINES_SHOWN
+        return "\n".join(lines[:_LINES_SHOWN] + [f"and {rest} more; print shows all"] * (rest > 0))
 
 
 def _top(top: int | None) -> int | None:

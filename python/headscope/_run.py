@@ -159,6 +159,9 @@ class Run:
         title: str = "",
         against: "Run | None" = None,
         frames: Frames | None = None,
+        streams: Names = "all",
+        passes: Names = "all",
+        stage: int | None = None,
         targets: Targets | None = None,
         max_size: str | int = "30MB",
     ) -> Path:
@@ -166,12 +169,16 @@ class Run:
 
         `against` is a run to compare with, and `frames` the video to show under maps and zones.
         Per-frame maps go in for `targets`, then for as many leading heads as fit in `max_size`.
+        Choosing `streams`, `passes` or a `stage` leaves more room for them.
         """
         destination = path_of("path", path)
         options = fill(
             _core.ReportOptions(),
             title=plain_text(title),
             frames=None if frames is None else clip_of("frames", frames),
+            streams=names_text("streams", streams),
+            passes=names_text("passes", passes),
+            stage=stage,
             targets=targets_text("targets", targets),
             max_size=str(max_size),
         )

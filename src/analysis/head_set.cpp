@@ -51,6 +51,11 @@ void keep_targets(std::vector<Head>& heads, const Targets& targets) {
   }
   std::erase_if(heads,
                 [&](const Head& head) { return !targets.contains(head.block, head.number); });
+  std::ranges::stable_sort(heads, {}, [&](const Head& head) {
+    return std::ranges::find_if(targets.entries(), [&](const Targets::Entry& entry) {
+      return entry.blocks.contains(head.block) && entry.heads.contains(head.number);
+    });
+  });
 }
 
 std::string_view token_kind(Stream stream, Side side) {
@@ -87,6 +92,15 @@ int64_t Head::index_in(const Record& record) const {
   return index_of(record.heads, number).value();
 }
 
+std::vector<int> Head::steps() const {
+  std::vector<int> steps;
+  for (const Record* record : records) {
+    steps.push_back(record->site.step);
+  }
+  sort_unique(steps);
+  return steps;
+}
+
 double Head::metric(Metric metric, const char* array) const {
   double sum = 0;
   for (const Record* record : records) {
@@ -120,9 +134,7 @@ HeadSet::HeadSet(const Run& run, const Selection& selection, const std::vector<S
 std::vector<int> HeadSet::steps() const {
   std::vector<int> steps;
   for (const Head& head : heads_) {
-    for (const Record* record : head.records) {
-      steps.push_back(record->site.step);
-    }
+    std::ranges::copy(head.steps(), std::back_inserter(steps));
   }
   sort_unique(steps);
   return steps;
@@ -149,7 +161,17 @@ Remarks HeadSet::remarks(Steps treatment) const {
     parts.push_back(form + excerpt(format_indices(held), 30));
   }
   if (run_->sample) parts.push_back(fmt::format("run sampled at {} queries", *run_->sample));
-  return {fmt::format("{}", fmt::join(parts, ", ")), notes_};
+  Remarks remarks{fmt::format("{}", fmt::join(parts, ", ")), notes_};
+  const auto lacking = std::ranges::count_if(
+      heads_, [&](const Head& head) { return head.steps().size() < held.size(); });
+  if (treatment == Steps::kAveraged && lacking > 0) {
+    remarks.caption += fmt::format(", fewer for {} heads", lacking);
+    remarks.notes.push_back(
+        fmt::format("{}{} of the {} heads are averaged over fewer steps than the others; choose "
+                    "a step to rank them alike",
+                    run_->complete ? "" : "the run was interrupted, so ", lacking, size()));
+  }
+  return remarks;
 }
 
 bool HeadSet::narrow(const std::function<bool(const Record&, int)>& passes, std::string_view lack) {
@@ -159,7 +181,8 @@ bool HeadSet::narrow(const std::function<bool(const Record&, int)>& passes, std:
     if (!head.records.empty()) kept.push_back(std::move(head));
   }
   if (kept.empty()) return false;
-  const bool named = selection_.targets != "all" || selection_.heads != "all";
+  const bool named =
+      selection_.targets != "all" || selection_.blocks != "all" || selection_.heads != "all";
   if (named && kept.size() < heads_.size()) {
     notes_.push_back(fmt::format("{} of the {} heads are left out for lack of {}",
                                  heads_.size() - kept.size(), heads_.size(), lack));

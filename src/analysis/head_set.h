@@ -21,6 +21,8 @@ struct Head {
   /// Its place along the first axis of a record's metrics and maps.
   [[nodiscard]] int64_t index_in(const Record& record) const;
 
+  [[nodiscard]] std::vector<int> steps() const;
+
   /// The mean over its records, of the metrics or the errors. NaN if it has none.
   [[nodiscard]] double metric(Metric metric, const char* array = arrays::kMetrics) const;
 };
@@ -34,7 +36,7 @@ struct Tokens {
   std::string kind;
 };
 
-/// The heads that a selection names, by block and then number. Never empty.
+/// The heads that a selection names, in the order of its targets and then by number. Never empty.
 class HeadSet {
  public:
   /// Without a stream in the selection it takes the first of `preferred` that the run has, and
@@ -50,6 +52,8 @@ class HeadSet {
 
   enum class Steps { kAveraged, kApart };
   [[nodiscard]] Remarks remarks(Steps treatment = Steps::kAveraged) const;
+
+  void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
   /// Throws unless some head has a value at some step.
   void require_metric(Metric metric) const;

@@ -38,7 +38,6 @@ Maps allocate_key_maps(HeadSet& set, std::string title) {
 
 void fill_stored(const HeadSet& set, const std::string& name, const Maps& maps,
                  const Execution& execution) {
-  require_stored_map(set, name);
   for_each_head(set, execution, [&](int64_t i) {
     maps.values[i].copy_from(stored_map(set, set.heads()[i], name));
   });
@@ -126,6 +125,7 @@ Table Maps::peaks(int top) const {
 
 Maps key_maps(const Run& run, const Selection& selection, const Execution& execution) {
   HeadSet set(run, selection);
+  narrow_to_map(set, arrays::kKeyMap);
   Maps maps = allocate_key_maps(set, "Key map: what is looked at");
   fill_stored(set, arrays::kKeyMap, maps, execution);
   return maps;
@@ -133,6 +133,7 @@ Maps key_maps(const Run& run, const Selection& selection, const Execution& execu
 
 Maps query_maps(const Run& run, const Selection& selection, const Execution& execution) {
   HeadSet set(run, selection);
+  narrow_to_map(set, arrays::kQueryMap);
   const Tokens queries = set.narrow_to_tokens(Side::kQueries);
   Maps maps = allocate_maps(set, queries, "Query map: who looks sharply", "focus (0 = uniform)");
   fill_stored(set, arrays::kQueryMap, maps, execution);
@@ -149,7 +150,7 @@ Maps difference_maps(const Run& run, const Selection& selection, const Execution
   if (set.narrow_to_tokens(Side::kQueries).count != tokens.count) {
     fail("diff needs as many queries as keys, and these heads differ");
   }
-  require_stored_map(set, arrays::kQueryMap);
+  narrow_to_map(set, arrays::kQueryMap);
   Maps maps =
       allocate_maps(set, tokens, "Key map less query map", "key − query, each over its mean");
   maps.is_signed = true;

@@ -24,8 +24,10 @@ void rank_heads(std::vector<Row>& rows, Score score) {
 }
 
 [[noreturn]] inline void fail_without_metric(Metric metric) {
-  fail("no head here has a value for {}; positional metrics need self-attention with a grid",
-       kMetrics.at(metric).name);
+  fail(
+      "no head here has a value for {}; positional metrics need self-attention with a grid, and "
+      "imports lack tube",
+      kMetrics.at(metric).name);
 }
 
 /// How many of `count` rows a `top` option leaves.

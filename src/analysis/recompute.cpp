@@ -1,5 +1,6 @@
 #include "analysis/recompute.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "analysis/weighted_mean.h"
@@ -18,11 +19,14 @@ bool is_kept(const Record& record, int head) {
   return contains(record.qk_heads, head) || arrays::full_size_map(record, head).has_value();
 }
 
-std::string describe_kept(const Run& run, Stream stream) {
+std::string describe_kept(const Run& run, const Site& site) {
   std::map<int, std::vector<int>> heads_of_block;
   std::vector<int> steps;
   for (const auto& [key, record] : run.records) {
-    if (record.site.stream != stream) continue;
+    if (record.site.stream != site.stream || record.site.pass != site.pass ||
+        record.site.stage != site.stage) {
+      continue;
+    }
     for (const int head : record.heads) {
       if (!is_kept(record, head)) continue;
       heads_of_block[record.site.block].push_back(head);
@@ -40,10 +44,12 @@ std::string describe_kept(const Run& run, Stream stream) {
 [[noreturn]] void fail_as_not_kept(const HeadSet& set) {
   const Head& first = set.heads().front();
   const std::string target = fmt::format("{}:{}", first.block, first.number);
-  const Stream stream = set.site().stream;
-  fail("q and k of {} were not kept here; of {} the run keeps {}; capture with keep_qk='{}'",
-       set.size() == 1 ? target : "these heads", name_of(stream), describe_kept(set.run(), stream),
-       target);
+  const Site& site = set.site();
+  fail(
+      "q and k of {} were not kept here; of {}, pass {}, stage {} the run keeps {}; capture with "
+      "keep_qk='{}'",
+      set.size() == 1 ? target : "these heads", name_of(site.stream), name_of(site.pass),
+      site.stage, describe_kept(set.run(), site), target);
 }
 
 /// [tokens, dim] as a batch of one row and one head.
@@ -165,6 +171,34 @@ Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
     for_each_row(record, head.number, all_indices(record.queries), part, add_row);
     return masses;
   });
+}
+
+std::optional<Tensor> recomputed_map(const Head& head, std::string_view name) {
+  const auto has_head = [&](const Record* record) { return is_kept(*record, head.number); };
+  if (!std::ranges::all_of(head.records, has_head)) return std::nullopt;
+  const Execution alone{.threads = 1};  // Callers run heads in parallel.
+  const std::vector<int> queries = all_indices(head.records.front()->queries);
+  if (name == arrays::kKeyMap) return mean_row(head, queries, alone);
+  if (name != arrays::kQueryMap) return std::nullopt;
+  return mean_over_records(head, alone, [&](const Record& record, const Execution& part) {
+    Tensor map(DType::kFloat32, {record.queries});
+    for_each_row(record, head.number, queries, part, [&](int query, std::span<const float> row) {
+      map.values<float>()[query] = focus_of(row);
+    });
+    return map;
+  });
+}
+
+float focus_of(std::span<const float> row) {
+  // A row of fp16 weights does not quite sum to 1.
+  double total = 0;
+  double moment = 0;
+  for (const float weight : row) {
+    total += weight;
+    if (weight > 0) moment += weight * std::log(weight);
+  }
+  const double entropy = std::log(total) - moment / total;
+  return row.size() == 1 && total > 0 ? 1 : static_cast<float>(1 - entropy / std::log(row.size()));
 }
 
 KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {

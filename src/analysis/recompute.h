@@ -25,4 +25,10 @@ void require_kept(HeadSet& set);
 /// For one of `count` jobs in a row: reports its progress as a part of the whole.
 [[nodiscard]] Execution part_of(const Execution& execution, int64_t index, int64_t count);
 
+/// The key map or the query map, if all the head's records are kept.
+[[nodiscard]] std::optional<Tensor> recomputed_map(const Head& head, std::string_view name);
+
+/// Of one query's weights; NaN if it is dead.
+[[nodiscard]] float focus_of(std::span<const float> row);
+
 }  // namespace headscope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/recompute.h"
 #include "analysis/weighted_mean.h"
 #include "core/convert.h"
 #include "core/numbers.h"
@@ -38,8 +39,8 @@ bool has_mean(const HeadSet& set, const std::string& name) {
 }
 
 Tensor one_map(const Run& run, const HeadQuery& query, const std::string& name) {
-  const HeadSet set(run, selection_of(query));
-  require_stored_map(set, name);
+  HeadSet set(run, selection_of(query));
+  narrow_to_map(set, name);
   return stored_map(set, set.heads().front(), name);
 }
 
@@ -54,6 +55,7 @@ Tensor stored_map(const HeadSet& set, const Head& head, const std::string& name)
     mean.add(convert(map, DType::kFloat32, source.factor), source.steps);
   }
   if (mean.result()) return *mean.result();
+  if (const std::optional<Tensor> map = recomputed_map(head, name)) return *map;
   const Record& first = *head.records.front();
   return Tensor::full({name == arrays::kKeyMap ? first.keys : first.queries}, kNaN);
 }
@@ -65,6 +67,18 @@ bool has_stored_map(const HeadSet& set, const std::string& name) {
     }
   }
   return false;
+}
+
+void narrow_to_map(HeadSet& set, const std::string& name) {
+  if (has_stored_map(set, name)) return;
+  const int64_t before = set.size();
+  if (name.starts_with(arrays::kProbePrefix) || !narrow_to_kept(set)) require_stored_map(set, name);
+  if (set.size() < before) {
+    set.add_note(
+        fmt::format("the run holds this map only for its {} kept heads; capture with "
+                    "maps='steps' for all",
+                    set.size()));
+  }
 }
 
 void require_stored_map(const HeadSet& set, const std::string& name) {

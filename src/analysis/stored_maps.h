@@ -23,4 +23,7 @@ void require_stored_map(const HeadSet& set, const std::string& name);
 /// Such as "'cat' on video_text", or "none".
 [[nodiscard]] std::string describe_probes(const Run& run);
 
+/// As `require_stored_map`, but falls back on the heads whose q and k are kept.
+void narrow_to_map(HeadSet& set, const std::string& name);
+
 }  // namespace headscope

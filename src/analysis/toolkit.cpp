@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "analysis/recompute.h"
 #include "core/convert.h"
 #include "core/fail.h"
 #include "core/numbers.h"
@@ -65,21 +66,13 @@ std::map<int, std::pair<int, int>> number_forwards(const ToolkitDump& dump) {
   return numbers;
 }
 
-Tensor focus_of(const Tensor& map) {
+Tensor query_map_of(const Tensor& map) {
   const int64_t keys = map.shape()[1];
   Tensor focus(DType::kFloat32, {map.shape()[0]});
   std::vector<float> row(keys);
   for (int64_t query = 0; query < map.shape()[0]; ++query) {
     load_floats(map[query].data(), map.dtype(), 1, row);
-    // A row of fp16 weights does not quite sum to 1.
-    double total = 0;
-    double moment = 0;
-    for (const float weight : row) {
-      total += weight;
-      if (weight > 0) moment += weight * std::log(weight);
-    }
-    const double entropy = std::log(total) - moment / total;
-    focus.values<float>()[query] = keys == 1 ? 1 : static_cast<float>(1 - entropy / std::log(keys));
+    focus.values<float>()[query] = focus_of(row);
   }
   return focus;
 }
@@ -188,7 +181,7 @@ class EntryReader {
     if (!arrays::full_size_map(record_, heads.front())) return;
     const Tensor focus = keep_rows(arrays::kQueryMap, record_.queries);
     for (const auto& [head, map] : tensors_[kMap]) {
-      focus[row_of(head)].copy_from(focus_of(map));
+      focus[row_of(head)].copy_from(query_map_of(map));
     }
   }
 

@@ -108,7 +108,12 @@ Tensor word_masses(HeadSet& set, const std::vector<Word>& words, const Execution
     sources.push_back(find_word(set, word, declared));
     if (!sources.back().array) key_sets.push_back(sources.back().keys);
   }
+  const int64_t all_heads = set.size();
   if (!key_sets.empty()) require_kept_for_words(set);
+  if (key_sets.size() < words.size() && set.size() < all_heads) {
+    set.add_note(fmt::format("some words have no probe, so all are taken from the {} kept heads",
+                             set.size()));
+  }
   for (const std::vector<int>& keys : key_sets) {
     validate_indices(keys, key_count(set), "token");
   }

@@ -18,9 +18,9 @@ std::vector<Stream> preferred_streams(const ZoneOptions& options, const std::str
 }
 
 /// For each head: the ratio of one of its stored maps.
-std::vector<double> stored_ratios(const HeadSet& set, const std::string& name, const Zone& zone,
+std::vector<double> stored_ratios(HeadSet& set, const std::string& name, const Zone& zone,
                                   const Execution& execution) {
-  require_stored_map(set, name);
+  narrow_to_map(set, name);
   std::vector<double> ratios(set.size());
   for_each_head(set, execution, [&](int64_t i) {
     const Tensor map = stored_map(set, set.heads()[i], name);
@@ -55,6 +55,7 @@ std::vector<double> ratios_of(HeadSet& set, const std::string& mode,
                               const Execution& execution) {
   if (mode == "within") return within_ratios(set, zone, execution);
   if (mode == "key_mass") return stored_ratios(set, arrays::kKeyMap, zone, execution);
+  if (mode == "both") narrow_to_map(set, arrays::kKeyMap);
   std::vector<double> ratios = word ? word_ratios(set, *word, zone, execution)
                                     : stored_ratios(set, arrays::kQueryMap, zone, execution);
   if (mode == "both") {

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kPixelsPerToken = 32;
 constexpr int64_t kFewTokens = 4;
+constexpr double kDim = 0.9;
 
 /// The share of each token of one frame that a mask covers.
 using Coverage = std::vector<double>;
@@ -45,39 +46,9 @@ Coverage cover_with_box(const Box& box, const TokenLayout& layout) {
   return coverage;
 }
 
-/// [height, width, 1]. The brightest channel counts, so that a mask painted in red is whole.
-Tensor strength_of(const Tensor& image) {
-  const int64_t channels = image.shape()[2];
-  const std::span<const float> values = image.values<const float>();
-  Tensor strength(DType::kFloat32, {image.shape()[0], image.shape()[1], 1});
-  const std::span<float> pixels = strength.values<float>();
-
-  const bool has_alpha = channels % 2 == 0;
-  bool see_through = false;
-  for (int64_t i = channels - 1; has_alpha && i < std::ssize(values); i += channels) {
-    see_through = see_through || values[i] < 1;
-  }
-  for (int64_t i = 0; i < std::ssize(pixels); ++i) {
-    const std::span<const float> pixel = values.subspan(i * channels, channels);
-    pixels[i] = see_through ? pixel.back()
-                            : *std::max_element(pixel.begin(), pixel.end() - (has_alpha ? 1 : 0));
-  }
-  return strength;
-}
-
-void note_aspect(const Tensor& image, const TokenLayout& layout, std::vector<std::string>& notes) {
-  constexpr double kTolerated = 1.25;
-  const double stretch = static_cast<double>(image.shape()[1] * layout.rows) /
-                         static_cast<double>(image.shape()[0] * layout.columns);
-  if (stretch < kTolerated && stretch > 1 / kTolerated) return;
-  notes.push_back(
-      fmt::format("the mask is {} wide and {} high, and is stretched over {} by {} tokens",
-                  image.shape()[1], image.shape()[0], layout.columns, layout.rows));
-}
-
 /// For the first `frames` frames of the grid, or one for all if the clip is an image.
 std::vector<Coverage> cover_with_clip(const Clip& clip, const TokenLayout& layout, int64_t frames,
-                                      std::vector<std::string>& notes) {
+                                      double threshold, std::vector<std::string>& notes) {
   const bool in_pixel_frames = clip.frames == pixel_frames(layout.frames);
   if (clip.frames != 1 && clip.frames != layout.frames && !in_pixel_frames) {
     fail("the mask has {} frames; a grid of {} takes 1, {} or {}", clip.frames, layout.describe(),
@@ -85,17 +56,26 @@ std::vector<Coverage> cover_with_clip(const Clip& clip, const TokenLayout& layou
   }
   std::vector<Coverage> coverages;
   int64_t next = 0;
+  float strongest = 0;
   for (int64_t frame = 0; frame < std::min(frames, clip.frames); ++frame) {
     const int64_t count = in_pixel_frames && frame > 0 ? kFramesPerLatent : 1;
     Coverage& coverage = coverages.emplace_back(layout.frame_tokens());
     for (const int64_t end = next + count; next < end; ++next) {
       const Tensor image = read_frame(clip, next);
-      if (next == 0) note_aspect(image, layout, notes);
-      const Tensor reduced = resize_by_area(strength_of(image), layout.rows, layout.columns);
+      if (next == 0) note_stretch("the mask", image, layout, notes);
+      const Tensor strength = mask_strength(image, Colours::kBrightest);
+      strongest = std::max(strongest, std::ranges::max(strength.values<const float>()));
+      const Tensor reduced = resize_by_area(strength, layout.rows, layout.columns);
       for (size_t i = 0; i < coverage.size(); ++i) {
         coverage[i] += reduced.values<const float>()[i] / static_cast<double>(count);
       }
     }
+  }
+  if (strongest < std::min(kDim, 1.4 * threshold)) {
+    notes.push_back(
+        fmt::format("the mask is no brighter than {:.2g}, so the zone is smaller than "
+                    "it looks; give threshold={:.2g}",
+                    strongest, strongest / 2));
   }
   return coverages;
 }
@@ -141,7 +121,8 @@ Zone make_zone(const ZoneMask& mask, const TokenLayout& layout) {
   const std::vector<Coverage> coverages =
       std::holds_alternative<Box>(mask.shape)
           ? std::vector<Coverage>{cover_with_box(std::get<Box>(mask.shape), layout)}
-          : cover_with_clip(std::get<Clip>(mask.shape), layout, zone.layout.frames, zone.notes);
+          : cover_with_clip(std::get<Clip>(mask.shape), layout, zone.layout.frames, mask.threshold,
+                            zone.notes);
 
   // Keeps a token that is covered exactly to the threshold out, whatever the rounding.
   constexpr double kRounding = 1e-7;

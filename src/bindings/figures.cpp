@@ -66,6 +66,9 @@ void bind_report(nb::module_& module) {
       .def_rw("title", &ReportOptions::title)
       .def_rw("against_name", &ReportOptions::against_name)
       .def_rw("frames", &ReportOptions::frames)
+      .def_rw("streams", &ReportOptions::streams)
+      .def_rw("passes", &ReportOptions::passes)
+      .def_rw("stage", &ReportOptions::stage)
       .def_rw("targets", &ReportOptions::targets)
       .def_rw("max_size", &ReportOptions::max_size);
   const auto write = [](const Run& run, const Run* against, const std::filesystem::path& path,

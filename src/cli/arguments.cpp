@@ -43,7 +43,12 @@ std::filesystem::path checked_output(const std::string& output,
   check_output_path(path);
   for (const std::string& input : inputs) {
     std::error_code ignored;
-    if (std::filesystem::equivalent(path_from_utf8(input), path, ignored)) {
+    const auto is_input = [&](const std::filesystem::path& other) {
+      return std::filesystem::equivalent(path_from_utf8(input), other, ignored);
+    };
+    const bool among_frames = std::filesystem::exists(path, ignored) &&
+                              is_input(std::filesystem::absolute(path, ignored).parent_path());
+    if (is_input(path) || among_frames) {
       fail("the output {} is also an input; give -o another name", in_quotes(path));
     }
   }

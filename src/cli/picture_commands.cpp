@@ -199,6 +199,10 @@ void add_report(const Command& program) {
   command.option("--against", &arguments->against, "RUN", "A second run to compare it with");
   command.option("--frames", &arguments->frames, "PATH",
                  "The video's frames: a folder or an image");
+  command.option("--streams,--stream", &options.streams, "NAMES",
+                 "Only these, which leaves more room for maps (default: all)");
+  command.option("--passes,--pass", &options.passes, "NAMES", "Likewise");
+  command.option("--stage", &options.stage, "N", "Likewise");
   command.option("--targets", &options.targets, "TARGETS",
                  "Heads that get per-frame maps before the leading ones");
   command.option("--max-size", &options.max_size, "SIZE", "Default: 30MB");

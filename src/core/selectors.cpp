@@ -99,6 +99,7 @@ std::string IndexList::text() const {
 
 IndexList::Range IndexList::parse_range(std::string_view item, std::string_view whole) const {
   if (item == "all") return {};
+  if (item.ends_with(".0")) item.remove_suffix(2);  // As pandas writes a column of floats.
   const size_t dash = item.find('-');
   const std::string_view end_text =
       dash == std::string_view::npos ? item : trim(item.substr(dash + 1));

@@ -95,7 +95,7 @@ ValueRange ValueRange::of(std::vector<float> values, double percentile,
     fail("percentile={} must be above 0 and at most 1, such as 0.98", percentile);
   }
   std::erase_if(values, [](float value) { return !std::isfinite(value); });
-  if (values.empty()) return {};
+  if (values.empty()) return {.is_empty = true};
   const auto [lowest, highest] = std::ranges::minmax(values);
   const double origin = centre.value_or(lowest);
   for (float& value : values) {

@@ -33,6 +33,7 @@ struct ValueRange {
   double high = 0;
   bool cut_low = false;  ///< Whether there are values beyond.
   bool cut_high = false;
+  bool is_empty = false;
 
   /// From the lowest value to the percentile, or as far to either side of `centre`.
   [[nodiscard]] static ValueRange of(std::vector<float> values, double percentile,

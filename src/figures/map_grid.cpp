@@ -69,6 +69,10 @@ Figure plot_grid(const Maps& maps, const PlotOptions& options) {
       Sheet sheet = views.sheet(shown);
       sheet.zoom = std::clamp(cells.width / 1400, 1.0, 4.0);
       sheet.bar->shows_missing = sheet.bar->shows_missing || std::ssize(pairs) < table.size();
+      if (!maps.layout) {
+        sheet.caption += fmt::format(". Each cell runs over {}s 0-{}", maps.token_kind,
+                                     maps.values.shape()[1] - 1);
+      }
       if (shown.size() > 1) sheet.caption += ". Frames run down each cell";
       cells = sheet.around(axes.label(std::move(cells), sheet.zoom));
     }

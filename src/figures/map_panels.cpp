@@ -3,6 +3,7 @@
 
 #include "core/fail.h"
 #include "core/numbers.h"
+#include "core/text.h"
 #include "figures/curves.h"
 #include "figures/font.h"
 #include "figures/map_views.h"
@@ -19,6 +20,7 @@ constexpr double kTickSize = 9.5;
 constexpr double kTickRoom = 20;
 
 std::string describe(const ValueRange& range) {
+  if (range.is_empty) return "no value";
   return fmt::format("{:.3g} to {:.3g}{}", range.low, range.high, range.cut_high ? "+" : "");
 }
 
@@ -82,7 +84,7 @@ class PanelPage {
       }
       Drawing cell;
       add_heading(cell, name, kInk, width_);
-      if (!views_.share_range()) add_heading(cell, describe(views_.range(map)), kMutedInk, width_);
+      if (!views_.share_range()) add_range(cell, describe(views_.range(map)));
       cell.place(draw_panel(map, shown_.front(), map == first, map + across_ >= count), 0,
                  cell.height);
       row.place(std::move(cell), left_of(map - first), 0);
@@ -109,6 +111,16 @@ class PanelPage {
       strip.place(std::move(cell), left_of(i % across_), top);
     }
     return strip;
+  }
+
+  /// On two lines over a narrow panel.
+  void add_range(Drawing& cell, const std::string& text) const {
+    constexpr double kNarrow = 110;
+    const size_t second_line = std::min(text.find(" to "), text.size());
+    add_heading(cell, width_ < kNarrow ? text.substr(0, second_line) : text, kMutedInk, width_);
+    if (width_ < kNarrow) {
+      add_heading(cell, std::string(trim(text.substr(second_line))), kMutedInk, width_);
+    }
   }
 
   static void add_heading(Drawing& cell, const std::string& text, Colour colour, double width) {
@@ -212,9 +224,27 @@ Drawing draw_curves(const Maps& maps, const Tensor& values, const PlotOptions& o
   return draw_chart(chart, {options.title.value_or(maps.title), maps.remarks.caption}, options);
 }
 
+/// A prompt takes a few of LTX-2's 1,024 text tokens. The others become one column: their mean.
+Maps crop_to_names(const Maps& maps) {
+  const int64_t named = std::ssize(maps.token_names);
+  Maps cropped = maps;
+  cropped.values = Tensor(DType::kFloat32, {std::ssize(maps.labels), named + 1});
+  for (int64_t i = 0; i < std::ssize(maps.labels); ++i) {
+    const std::span<const float> map = maps.values.values<const float>({i});
+    const std::span<const float> rest = map.subspan(named);
+    float* last = std::copy_n(map.begin(), named, cropped.values.values<float>({i}).data());
+    *last = std::reduce(rest.begin(), rest.end()) / static_cast<float>(rest.size());
+  }
+  cropped.token_names.push_back(fmt::format("mean of {} more", maps.values.shape()[1] - named));
+  return cropped;
+}
+
 }  // namespace
 
 Figure plot_maps(const Maps& maps, const PlotOptions& options) {
+  if (!maps.token_names.empty() && std::ssize(maps.token_names) < maps.values.shape().back()) {
+    return plot_maps(crop_to_names(maps), options);
+  }
   if (std::ssize(maps.labels) > kMaxMaps) {
     fail(
         "{} maps are too many for panels; choose at most {} with targets=, blocks= or heads=, or "

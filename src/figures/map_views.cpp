@@ -204,11 +204,11 @@ Cells MapViews::paint(int64_t map, int view, const Rectangle& area) {
     for (int x = 0; x < cells.columns; ++x) {
       const double value = interpolate(values, rows(), columns(), (y + 0.5) * rows() / cells.rows,
                                        (x + 0.5) * columns() / cells.columns);
-      std::optional<Colour> colour = colour_of(value, range(map), colours_);
-      if (colour) {
-        colour = mix(grey_of(video.values<const float>({y, x})), *colour, options_.opacity);
-      }
-      cells.colours.push_back(colour);
+      const std::optional<Colour> colour = colour_of(value, range(map), colours_);
+      const Colour grey = grey_of(video.values<const float>({y, x}));
+      const bool on_stripe = (x + y) / detail % 6 < 2;
+      cells.colours.emplace_back(colour ? mix(grey, *colour, options_.opacity)
+                                        : mix(grey, kPaper, on_stripe ? 0.2 : 0.6));
     }
   }
   return cells;
@@ -243,11 +243,12 @@ Sheet MapViews::sheet(const std::vector<int>& views) const {
 Figure MapViews::figure() const {
   const std::span<const float> values = values_.values<const float>();
   const Statistics statistics = Statistics::of({values.begin(), values.end()});
-  return {.values = maps_.layout ? values_
-                                 : convert(maps_.values, DType::kFloat32,
-                                           static_cast<float>(maps_.picture_factor)),
-          .summary = fmt::format("{}: {}", maps_.quantity, statistics.describe()),
-          .notes = maps_.remarks.notes};
+  const auto factor = static_cast<float>(maps_.picture_factor);
+  Figure figure{.values = maps_.layout ? values_ : convert(maps_.values, DType::kFloat32, factor),
+                .summary = fmt::format("{}: {}", maps_.quantity, statistics.describe()),
+                .notes = maps_.remarks.notes};
+  if (options_.frames) note_misfit(*options_.frames, *maps_.layout, figure.notes);
+  return figure;
 }
 
 }  // namespace headscope

@@ -1,6 +1,8 @@
 #include "images/frames.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <vector>
 
 #include "core/convert.h"
@@ -29,7 +31,59 @@ std::vector<Overlap> overlaps(int64_t before, int64_t after) {
   return found;
 }
 
+/// Whether an image with transparency is still a mask in black and white, such as one with a stray
+/// or feathered edge: it is mostly opaque, and that part has both tones and little between them.
+bool is_two_toned(std::span<const float> light, std::span<const float> alpha) {
+  std::array<int64_t, 3> tones = {};
+  for (size_t i = 0; i < light.size(); ++i) {
+    if (alpha[i] > 0.5) ++tones.at((light[i] > 0.1 ? 1 : 0) + (light[i] > 0.9 ? 1 : 0));
+  }
+  const auto [dark, grey, bright] = tones;
+  return 2 * (dark + bright) > std::ssize(light) && grey < std::min(dark, bright);
+}
+
 }  // namespace
+
+Tensor mask_strength(const Tensor& image, Colours colours) {
+  const int64_t channels = image.shape()[2];
+  const int64_t colour_count = channels < 3 ? 1 : 3;
+  Tensor strength(DType::kFloat32, {image.shape()[0], image.shape()[1], 1});
+  const std::span<float> light = strength.values<float>();
+  const std::span<const float> values = image.values<const float>();
+  std::vector<float> alpha(light.size(), 1);
+  for (int64_t i = 0; i < std::ssize(light); ++i) {
+    const std::span<const float> colour = values.subspan(i * channels, colour_count);
+    light[i] = colours == Colours::kBrightest
+                   ? std::ranges::max(colour)
+                   : std::reduce(colour.begin(), colour.end()) / static_cast<float>(colour_count);
+    if (channels > colour_count) alpha[i] = values[i * channels + colour_count];
+  }
+  const bool is_cut_out = std::ranges::min(alpha) < 0.5 && !is_two_toned(light, alpha);
+  for (size_t i = 0; i < light.size(); ++i) {
+    light[i] = is_cut_out ? alpha[i] : light[i] * alpha[i];
+  }
+  return strength;
+}
+
+void note_stretch(std::string_view name, const Tensor& image, const TokenLayout& layout,
+                  std::vector<std::string>& notes) {
+  constexpr double kTolerated = 1.25;
+  const double stretch = static_cast<double>(image.shape()[1] * layout.rows) /
+                         static_cast<double>(image.shape()[0] * layout.columns);
+  if (stretch < kTolerated && stretch > 1 / kTolerated) return;
+  notes.push_back(fmt::format("{} is {} wide and {} high, and is stretched over {} by {} tokens",
+                              name, image.shape()[1], image.shape()[0], layout.columns,
+                              layout.rows));
+}
+
+void note_misfit(const Clip& video, const TokenLayout& layout, std::vector<std::string>& notes) {
+  note_stretch("the video", read_frame(video, 0), layout, notes);
+  const int64_t whole = pixel_frames(layout.frames);
+  if (video.frames == 1 || video.frames == layout.frames || video.frames == whole) return;
+  notes.push_back(
+      fmt::format("the video has {} frames, and is spread evenly over a grid made for {}",
+                  video.frames, whole));
+}
 
 Clip clip_of(const Tensor& frames) {
   if (frames.shape().size() != 4) {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "headscope/clip.h"
+#include "headscope/layout.h"
 
 namespace headscope {
 
@@ -21,5 +24,16 @@ inline constexpr int64_t kFramesPerLatent = 8;
 
 /// Each new pixel is the mean of the area that it covers, parts of pixels included.
 [[nodiscard]] Tensor resize_by_area(const Tensor& image, int64_t height, int64_t width);
+
+/// How a pixel's colour channels become one number.
+enum class Colours { kBrightest, kMean };
+
+/// [height, width, 1]: the opaque part of a cut-out, and otherwise the bright part.
+[[nodiscard]] Tensor mask_strength(const Tensor& image, Colours colours);
+
+/// These add a note if the shape of an image, or the shape or length of a video, is not the grid's.
+void note_stretch(std::string_view name, const Tensor& image, const TokenLayout& layout,
+                  std::vector<std::string>& notes);
+void note_misfit(const Clip& video, const TokenLayout& layout, std::vector<std::string>& notes);
 
 }  // namespace headscope

@@ -71,7 +71,6 @@ Json encode_facts(const Run& run) {
 Json describe(const Run& run, const ReportOptions& options) {
   Json data = {{"title", options.title.empty() ? "Attention profile" : options.title},
                {"facts", encode_facts(run)},
-               {"warnings", run.warnings},
                {"sample", run.sample ? Json(*run.sample) : Json()}};
   for (const char* name : {"viridis", "inferno", "coolwarm"}) {
     const ColourMap map(name);
@@ -80,7 +79,16 @@ Json describe(const Run& run, const ReportOptions& options) {
   if (options.against != nullptr) {
     data["against"] = {{"name", options.against_name}, {"facts", encode_facts(*options.against)}};
   }
-  if (options.frames) data["video"] = encode_video(run, *options.frames);
+  std::vector<std::string> warnings = run.warnings;
+  if (options.frames) {
+    data["video"] = encode_video(run, *options.frames);
+    if (const auto& grid = run.stages.back().video) note_misfit(*options.frames, *grid, warnings);
+  }
+  if (!run.complete) warnings.emplace_back("The run was interrupted: late blocks may lack a step.");
+  if (options.against != nullptr && !options.against->complete) {
+    warnings.emplace_back("Run B was interrupted: late blocks may lack a step.");
+  }
+  data["warnings"] = warnings;
   return data;
 }
 
@@ -103,14 +111,14 @@ int64_t size_of(const std::vector<View>& views) {
 }
 
 /// Leaves out steps evenly until the metrics take at most half the room, if that can be done.
-std::vector<View> make_views_within(const Run& run, const Run* against, int64_t room) {
+std::vector<View> make_views_within(const Run& run, const ReportOptions& options, int64_t room) {
   int steps = 0;
   for (const auto& [key, record] : run.records) {
     steps = std::max(steps, record.site.step);
   }
   for (int64_t stride = 1;; stride *= 2) {
     std::vector<View> views =
-        report::make_views(run, against, static_cast<int>(std::min<int64_t>(stride, INT_MAX)));
+        report::make_views(run, options, static_cast<int>(std::min<int64_t>(stride, INT_MAX)));
     if (size_of(views) <= room / 2 || stride > steps) return views;
   }
 }
@@ -145,12 +153,15 @@ void write_report(const Run& run, const std::filesystem::path& path, const Repor
   if (existing_metadata(path)) {
     fail("{} is a run or tensor file; give the report a name ending in .html", in_quotes(path));
   }
+  if (contains(std::array{".png", ".jpg", ".jpeg", ".svg"}, extension_of(path))) {
+    fail("{} names a picture; give the report a name ending in .html", in_quotes(path));
+  }
   const Targets targets(options.targets);
   const int64_t limit = parse_size(options.max_size);
   Json data = describe(run, options);
   constexpr int64_t kSlack = 4096;  // For keys, and for the reasons why maps are absent.
   int64_t room = limit - std::ssize(make_page(data)) - kSlack;
-  std::vector<View> views = make_views_within(run, options.against, room);
+  std::vector<View> views = make_views_within(run, options, room);
   check_choices(views, targets, options.against != nullptr);
   room -= size_of(views);
   if (room < 0) {

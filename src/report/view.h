@@ -22,7 +22,8 @@ struct View {
 
 /// With the metrics of every `step_stride`th step and of the mean. The view that the page opens
 /// on comes first.
-[[nodiscard]] std::vector<View> make_views(const Run& run, const Run* against, int step_stride);
+[[nodiscard]] std::vector<View> make_views(const Run& run, const ReportOptions& options,
+                                           int step_stride);
 
 /// Adds as many maps as fit in `bytes`.
 void add_maps(const Run& run, std::vector<View>& views, const Targets& chosen, int64_t bytes,

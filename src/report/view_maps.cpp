@@ -40,14 +40,22 @@ class MapSide {
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  [[nodiscard]] int64_t head_bytes() const { return encoded_size(grid_.grid_tokens()); }
+  [[nodiscard]] bool on_grid() const { return tokens_.layout.has_value(); }
 
-  /// Every head's mean over frames, which is all that a zone needs.
+  /// What one more head's own map adds.
+  [[nodiscard]] int64_t head_bytes() const {
+    return has_all_heads_ ? 0 : encoded_size(grid_.grid_tokens());
+  }
+
+  /// Every head's mean over frames, which is all that a zone needs; or for text and audio, every
+  /// head's whole map.
   void include_overview_if_it_fits(int64_t& room) {
-    const int64_t bytes = encoded_size(table_->size() * (2 * grid_.frame_tokens() + 12)) +
-                          2 * encoded_size(4 * grid_.frame_tokens());
-    has_overview_ = tokens_.layout && bytes <= room;
-    if (has_overview_) room -= bytes;
+    const int64_t of_means = encoded_size(table_->size() * (2 * grid_.frame_tokens() + 12)) +
+                             2 * encoded_size(4 * grid_.frame_tokens());
+    const int64_t bytes = on_grid() ? of_means : table_->size() * head_bytes();
+    if (has_overview_ || has_all_heads_ || bytes > room) return;
+    (on_grid() ? has_overview_ : has_all_heads_) = true;
+    room -= bytes;
   }
 
   [[nodiscard]] Json encode_maps(const std::set<BlockHead>& detailed,
@@ -59,7 +67,7 @@ class MapSide {
     std::vector<Json> details(table_->size());
     for_each_head(set_, execution, [&](int64_t i) {
       const Head& head = set_.heads()[i];
-      const bool in_detail = detailed.contains({head.block, head.number});
+      const bool in_detail = has_all_heads_ || detailed.contains({head.block, head.number});
       if (!has_overview_ && !in_detail) return;
       const int64_t cell = table_->place({head.block, head.number});
       const Tensor map = convert(stored_map(set_, head, name_), DType::kFloat32,
@@ -141,6 +149,7 @@ class MapSide {
   Tokens tokens_;
   TokenLayout grid_;
   bool has_overview_ = false;
+  bool has_all_heads_ = false;
 };
 
 struct ViewMaps {
@@ -191,9 +200,18 @@ void add_maps(const Run& run, std::vector<View>& views, const Targets& chosen, i
   int64_t overview_room = overview_budget;
   std::vector<ViewMaps> maps;
   for (View& view : views) {
+    bool can_be_painted = false;
     for (MapSide& side : maps.emplace_back(run, view).sides) {
-      side.include_overview_if_it_fits(overview_room);
+      if (maps.size() == 1 || (side.on_grid() && !can_be_painted)) {
+        side.include_overview_if_it_fits(overview_room);
+      }
+      can_be_painted = can_be_painted || side.on_grid();
       bytes -= encoded_size(4 * view.table.size());  // The list of details, were it all null.
+    }
+  }
+  for (ViewMaps& of_view : maps) {
+    for (MapSide& side : of_view.sides) {
+      side.include_overview_if_it_fits(overview_room);
     }
   }
   choose_heads(views, maps, chosen, bytes - (overview_budget - overview_room));

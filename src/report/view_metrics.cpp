@@ -76,17 +76,34 @@ std::vector<BlockHead> find_leaders(const HeadTable& table, const std::vector<Te
   return leaders;
 }
 
-/// The other run's rows at the same place. Stages are matched from the last one back.
+/// The stage as far from the end, unless only another has the same grid.
+int matching_stage(const Run& run, int stage, const Run& against) {
+  const int last = static_cast<int>(against.stages.size()) - 1;
+  const int from_end = std::max(0, last - (static_cast<int>(run.stages.size()) - 1 - stage));
+  const auto has_grid = [&](int other) {
+    return against.stages[other].video == run.stages[stage].video;
+  };
+  if (last < 0 || has_grid(from_end)) return from_end;
+  for (int other = last; other >= 0; --other) {
+    if (has_grid(other)) return other;
+  }
+  return from_end;
+}
+
+/// The other run's rows at the same place, and words on what they are.
 std::vector<MetricRow> rows_against(const Run& run, const Run& against, View& view) {
   Selection theirs = view.selection;
-  *theirs.stage += static_cast<int>(std::ssize(against.stages) - std::ssize(run.stages));
+  theirs.stage = matching_stage(run, *view.selection.stage, against);
   try {
     std::vector<MetricRow> rows = rows_of(against, theirs);
     const auto grid_of = [](const Run& one, int stage) { return one.stages.at(stage).video; };
     view.json["grids_differ"] =
         grid_of(run, *view.selection.stage) != grid_of(against, *theirs.stage);
+    view.json["about_b"] = fmt::format("B has stage {}, steps {}", *theirs.stage,
+                                       format_indices(HeadSet(against, theirs).steps()));
     return rows;
   } catch (const UsageError&) {
+    view.json["about_b"] = "Run B lacks this stream or pass";
     return {};
   }
 }
@@ -155,16 +172,23 @@ View make_view(const Run& run, const Site& site, const Run* against, int step_st
 
 }  // namespace
 
-std::vector<View> make_views(const Run& run, const Run* against, int step_stride) {
+std::vector<View> make_views(const Run& run, const ReportOptions& options, int step_stride) {
+  const std::vector<Stream> streams = parse_streams(options.streams, run.streams());
+  const std::vector<Pass> passes = parse_passes(options.passes);
   std::set<std::tuple<int, int, Pass, Stream>> order;
   for (const auto& [key, record] : run.records) {
-    order.emplace(record.site.evaluation, -record.site.stage, record.site.pass, record.site.stream);
+    const Site& site = record.site;
+    if (!contains(streams, site.stream) || !contains(passes, site.pass)) continue;
+    if (options.stage.value_or(site.stage) != site.stage) continue;
+    order.emplace(site.evaluation, -site.stage, site.pass, site.stream);
   }
+  if (order.empty())
+    fail("the run has no records of that stream, pass and stage; inspect lists them");
   std::vector<View> views;
   for (const auto& [evaluation, negated_stage, pass, stream] : order) {
     const Site site{
         .stage = -negated_stage, .evaluation = evaluation, .pass = pass, .stream = stream};
-    views.push_back(make_view(run, site, against, step_stride));
+    views.push_back(make_view(run, site, options.against, step_stride));
   }
   return views;
 }

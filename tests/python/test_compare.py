@@ -118,3 +118,9 @@ def test_runs_with_nothing_in_common_are_refused():
         hs.compare(record(blocks=0), record(blocks=2))
     with pytest.raises(hs.Error, match="positional metrics need self-attention"):
         hs.compare(record(), record(), "tube", stream="cross")
+
+
+def test_heads_that_lack_a_step_get_a_warning():
+    ragged = hs.merge(record(steps="0-1"), record(steps=2, blocks=0))
+    with pytest.warns(hs.AnalysisWarning, match="run B: 4 of the 6 heads .* fewer steps"):
+        hs.compare(record(), ragged)

@@ -161,13 +161,13 @@ def test_colour_maps_are_the_published_ones(run, name):
 
 def test_maps_lie_over_the_frames_that_they_stand_for():
     brightness = np.arange(17) * 10 + 5
-    video = np.broadcast_to(brightness[:, None, None], (17, 30, 60)).astype(np.uint8)
+    video = np.broadcast_to(brightness[:, None, None], (17, 30, 54)).astype(np.uint8)
     figure = hs.plot.maps(
         np.zeros(VIDEO), frames=video, frame_mode="sequence", opacity=0, cell_size=50
     )
     for page, frame in enumerate([0, 4, 12]):
         is_frame = (figure.array(page) == brightness[frame]).all(-1)
-        assert (is_frame.sum(1) >= 100).sum() == 50, "it has the video's shape, not the grid's"
+        assert (is_frame.sum(1) >= 90).sum() == 50, "it has the video's shape, not the grid's"
 
 
 def test_a_sequence_is_saved_as_numbered_files(run, tmp_path):
@@ -210,3 +210,13 @@ def test_mistakes(run, ask, words):
 def test_an_unknown_option_lists_the_known_ones(run):
     with pytest.raises(TypeError, match=r"'cmap'.*colormap"):
         hs.plot.metrics(run, cmap="hot")
+
+
+def test_panels_follow_the_order_of_a_ranking(run):
+    figure = hs.plot.key_map(run, targets=[(2, 0), (0, 1)])
+    assert_close(figure.values[:, 0], key_maps()[[4, 1]].mean(1))
+
+
+def test_frames_of_another_video_get_a_warning(run):
+    with pytest.warns(hs.AnalysisWarning, match="has 9 frames.*made for 17"):
+        hs.plot.key_map(run, frames=np.zeros((9, 40, 60)))

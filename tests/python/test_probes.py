@@ -105,3 +105,12 @@ def test_which_audio_moments_a_region_listens_to(kept):
 def test_mistakes(ask, words):
     with pytest.raises(hs.Error, match=words):
         ask(record(keep_qk="1:0"))
+
+
+def test_a_picture_gives_the_prompt_s_tokens_the_room(tokenizer):
+    point = hs.point_probe(
+        record(keep_qk="0:0"), 9, stream="ca", prompt="a fox", tokenizer=tokenizer
+    )
+    figure = point.plot()
+    assert all(f">{name}<" in figure.svg() for name in ("fox", "mean of 4 more"))
+    assert_close(figure.values[0], 7 * np.append(point.values[0, :3], point.values[0, 3:].mean()))

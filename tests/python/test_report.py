@@ -181,6 +181,18 @@ def test_selected_heads_are_copied_as_targets(show):
     assert hs.parse_targets(copied) == [(0, 0), (0, 1), (2, 0), (2, 1)]
 
 
+def test_choices_outlast_a_stream_that_lacks_them(show):
+    page = show(record())
+    page.select_option("#metric", "tube")
+    for stream in ("cross", "self"):
+        page.select_option("#stream", stream)
+    assert page.inner_text("#heatmap-title") == "tube"
+
+
+def test_a_report_can_hold_one_stream(show):
+    assert show(record(), streams="ca").locator("#stream option").all_inner_texts() == ["cross"]
+
+
 def test_a_sampled_run_says_so(show):
     page = show(record(sample=6))
     assert page.inner_text("#heatmap-title") == "entropy (sampled)"

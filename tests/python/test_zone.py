@@ -92,7 +92,7 @@ def with_palette(colours):
 FILES = {
     "one bit.png": (lambda: Image.fromarray(PIXELS), {}),
     "grey.png": (lambda: painted(255, 0), {}),
-    "16 bits.png": (lambda: painted(40_000, 255, np.uint16), {}),
+    "16 bits.png": (lambda: painted(60_000, 255, np.uint16), {}),
     "red.png": (lambda: painted((255, 0, 0), (0, 0, 0)), {}),
     "opaque.png": (lambda: painted((255, 255, 255, 255), (0, 0, 0, 255)), {}),
     "cut out.png": (lambda: painted((0, 0, 0, 255), (255, 255, 255, 0)), {}),
@@ -118,6 +118,7 @@ def test_image_files(run, tmp_path, name):
     [
         (PIXELS.astype(np.uint8), {}),
         (PIXELS * np.uint8(255), {}),
+        (PIXELS * 254.0 + 1, {}),
         (PIXELS.tolist(), {}),
         (torch.from_numpy(PIXELS).bfloat16()[None], {}),
         (np.stack([PIXELS] * 3, -1), {}),
@@ -159,6 +160,7 @@ def test_a_folder_of_video_frames_follows_a_subject(run, tmp_path):
     [
         ((0, 0, 32, 32), "under 4 tokens a frame"),
         (np.ones((4, 6)), "whole video"),
+        (PIXELS * 0.51, "no brighter than 0.51"),
         (PIXELS.T, "32 wide and 48 high, and is stretched"),
     ],
 )
@@ -194,3 +196,17 @@ def test_mistakes(mask, options, words):
 def test_a_run_without_maps_says_how_to_get_them():
     with pytest.raises(hs.Error, match="maps="):
         hs.zone(record(maps="none"), ZONE)
+
+
+@pytest.mark.parametrize("mode", MODES[:3])
+def test_kept_heads_stand_in_for_the_maps_of_one_step(mode):
+    expected = expected_ratios(dense()[1:2], mode, np.flatnonzero([ZONE] * 3), np.arange(72))
+    with pytest.warns(hs.AnalysisWarning, match="only for its 2 kept heads"):
+        found = hs.zone(record(keep_qk="1:all"), ZONE, mode, step=1)
+    assert_close(by_head(found, "ratio")[1], expected[1])
+
+
+def test_a_transparent_edge_does_not_hide_a_black_and_white_mask(run):
+    pixels = np.array(painted((255, 255, 255, 255), (0, 0, 0, 255)))
+    pixels[:, :2, 3] = 0
+    assert (hs.zone(run, pixels).mask == ZONE).all()

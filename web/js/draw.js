@@ -9,14 +9,14 @@ function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), { textContent: text, className });
 }
 
-/** Fills a menu, keeping its choice if that is still on offer. Returns the index chosen. */
+/** Fills a menu, with the reader's last choice if that is on offer. Returns the index chosen. */
 function offer(id, values, labels = values, fallback = 0) {
   const menu = byId(id);
   const offered = [...menu.options].map((option) => `${option.value} ${option.text}`);
   if (String(offered) === String(values.map((value, i) => `${value} ${labels[i]}`))) {
     return menu.selectedIndex;
   }
-  const chosen = values.map(String).indexOf(menu.value);
+  const chosen = values.map(String).indexOf(menu.dataset.wanted);
   menu.replaceChildren(...values.map((value, i) => new Option(labels[i], value)));
   menu.selectedIndex = chosen >= 0 ? chosen : fallback;
   return menu.selectedIndex;

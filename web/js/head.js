@@ -1,6 +1,6 @@
 // The open head: its curve over steps, and its maps across frames.
 
-const CURVE_MARGIN = { left: 52, top: 8, right: 12, bottom: 34 };
+const CURVE_MARGIN = { left: 64, top: 8, right: 12, bottom: 34 };
 const CURVE_HEIGHT = 160;
 
 const MAP_TITLES = {
@@ -109,7 +109,8 @@ function mapSection(view, name, cell, room) {
 }
 
 function describeCoverage(view) {
-  const side = view.key_map || view.query_map;
+  const sides = [view.key_map, view.query_map].filter(Boolean);
+  const side = sides.find((one) => one.on_grid) || sides[0];
   if (side === undefined) return [`No maps: ${view.why_no_maps}.`];
   const names = [...side.details.keys()]
     .filter((cell) => side.details[cell] !== null)

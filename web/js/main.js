@@ -35,11 +35,16 @@ function stepLabel(view, index) {
 function showMetric({ view, metric, step }) {
   const cells = cellsOf(view, metric, "values", step);
   const thinned = view.steps.length - 1 < view.step_count;
+  const remarks = [
+    metric.meaning,
+    thinned && "Some steps are left out to keep the report small",
+    !metric.against && view.about_b,
+  ];
   return {
     cells,
     scale: { colours: "viridis", ...rangeOf(cells) },
     title: data.sample ? `${metric.name} (sampled)` : metric.name,
-    caption: `${metric.meaning}.${thinned ? " Some steps are left out to keep the report small." : ""}`,
+    caption: `${remarks.filter(Boolean).join(". ")}.`,
   };
 }
 
@@ -55,7 +60,8 @@ function showDifference({ view, metric, step, show }) {
     title: `${metric.name}: ${SHOW_LABELS[show]}`,
     caption:
       `A is this run: ${formatRange(rangeOf(a))}. B is ${data.against.name || "the other"}: ` +
-      `${formatRange(rangeOf(b))}.${hint ? " Their grids differ; the _norm metrics allow for that." : ""}`,
+      `${formatRange(rangeOf(b))}. ${view.about_b}.` +
+      (hint ? " Their grids differ; the _norm metrics allow for that." : ""),
   };
 }
 
@@ -140,7 +146,7 @@ function renderRankings() {
 }
 
 function chooseMetric(name) {
-  byId("metric").value = name;
+  byId("metric").value = byId("metric").dataset.wanted = name;
   render();
   window.scrollTo({ top: 0, behavior: "smooth" });
 }
@@ -182,6 +188,7 @@ function selectAll(cells) {
 
 function listen() {
   const on = (id, type, listener) => byId(id).addEventListener(type, listener);
+  document.addEventListener("change", ({ target }) => (target.dataset.wanted = target.value), true);
   document.querySelector("nav").addEventListener("change", render);
   window.addEventListener("resize", render);
   window.matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);

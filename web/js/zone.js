@@ -3,8 +3,8 @@
 const ZONE_CANVAS = { width: 520, height: 300 };
 const FEW_TOKENS = 4;
 
-/** The painted places of each size of frame, so that a zone outlasts a change of stream. */
-const paintedZones = new Map();
+/** The painted places, and the size of the frame that they are on. */
+const painted = { rows: 1, columns: 1, places: new Set() };
 
 function zoneSide(view) {
   return zoneModes(view)[0] === "key_mass" ? view.key_map : view.query_map;
@@ -12,10 +12,15 @@ function zoneSide(view) {
 
 function paintedPlaces(view) {
   if (zoneModes(view).length === 0) return new Set();
-  const { rows, columns } = zoneSide(view);
-  const size = `${rows}x${columns}`;
-  if (!paintedZones.has(size)) paintedZones.set(size, new Set());
-  return paintedZones.get(size);
+  const side = zoneSide(view);
+  if (side.rows !== painted.rows || side.columns !== painted.columns) {
+    const before = (index, axis) => Math.floor(((index + 0.5) * painted[axis]) / side[axis]);
+    const wasPainted = (row, column) =>
+      painted.places.has(before(row, "rows") * painted.columns + before(column, "columns"));
+    const places = new Set(placesWhere(side, wasPainted));
+    Object.assign(painted, { rows: side.rows, columns: side.columns, places });
+  }
+  return painted.places;
 }
 
 function drawZone(view, cell) {
@@ -50,7 +55,7 @@ function drawZone(view, cell) {
   }
 }
 
-function describeZone(view) {
+function describeZone(view, zoneRanked) {
   if (zoneModes(view).length === 0) {
     const onGrid = [view.key_map, view.query_map].some((side) => side && side.on_grid);
     if (onGrid) return "The report had no room for these maps; raise its max_size.";
@@ -61,13 +66,14 @@ function describeZone(view) {
     const surface = data.video ? "frame" : "open head's map";
     return `Drag over the ${surface} to rank the heads by their attention there.`;
   }
+  if (data.sample && zoneRanked.length === 0) return "No sampled query lies in the zone; enlarge it.";
   const caution = count < FEW_TOKENS ? " So small a zone gives noisy ratios." : "";
   const tokens = count === 1 ? "1 token" : `${count} tokens`;
   return `${tokens} a frame, on all frames, averaged over steps. Uniform attention is 1.${caution}`;
 }
 
-function renderZone({ view, focus }) {
-  byId("zone-caption").textContent = describeZone(view);
+function renderZone({ view, focus, zoneRanked }) {
+  byId("zone-caption").textContent = describeZone(view, zoneRanked);
   byId("zone").hidden = zoneModes(view).length === 0;
   if (byId("zone").hidden) return;
   const slider = byId("zone-frame");
