@@ -40,7 +40,7 @@ target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/images/*.cpp
-  src/analysis/*.cpp src/figures/*.cpp src/report/*.cpp)
+  src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp)
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)
 headscope_compile_by_folder(headscope)
@@ -52,7 +52,7 @@ target_link_libraries(headscope PRIVATE
   $<BUILD_INTERFACE:headscope_private> $<BUILD_INTERFACE:hwy::hwy> $<INSTALL_INTERFACE:hwy::hwy>
   $<BUILD_INTERFACE:ZLIB::ZLIB> $<INSTALL_INTERFACE:ZLIB::ZLIB> Threads::Threads)
 
-set(scripts data draw heatmap head zone main)
+set(scripts data draw heatmap head zone guidance main)
 list(TRANSFORM scripts REPLACE ".+" "${PROJECT_SOURCE_DIR}/web/js/\\0.js")
 headscope_embed(headscope report_js ${scripts})
 headscope_embed(headscope report_html ${PROJECT_SOURCE_DIR}/web/report.html)

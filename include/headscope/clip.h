@@ -14,6 +14,8 @@ struct Clip {
 
   /// fp32 [height, width, channels] from 0 to 1: grey, grey and alpha, RGB or RGBA.
   std::function<Tensor(int64_t index)> frame;
+
+  std::filesystem::path path = {};  ///< If it was opened from one.
 };
 
 /// A PNG or JPEG file, or a folder of them in natural order (2.png comes before 10.png).

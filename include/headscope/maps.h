@@ -30,6 +30,7 @@ struct Maps {
   std::string quantity;  ///< What a picture shows: the values times `picture_factor`.
   double picture_factor = 1;
   bool is_signed = false;
+  std::vector<float> least_range = {};  ///< Values that the colours span in any case.
 
   std::optional<TokenLayout> layout;     ///< Empty unless the tokens are a video or an image.
   std::string token_kind = "token";      ///< Such as "audio token".

@@ -6,6 +6,7 @@
 #include "headscope/clip.h"
 #include "headscope/compare.h"
 #include "headscope/figure.h"
+#include "headscope/keep_mask.h"
 #include "headscope/maps.h"
 #include "headscope/zone.h"
 
@@ -52,6 +53,11 @@ struct PlotOptions {
 
 /// Every head's map at once, with blocks across and heads down.
 [[nodiscard]] Figure plot_grid(const Maps& maps, const PlotOptions& options = {});
+
+[[nodiscard]] Figure plot_keep_mask(const KeepMask& mask, const PlotOptions& options = {});
+
+/// Takes the result of `reference_weights`, and the options of `plot_maps`.
+[[nodiscard]] Figure plot_reference_weights(const Tensor& weights, const PlotOptions& options = {});
 
 /// The maps that a view of the grid names: key_map, query_map or diff.
 [[nodiscard]] Maps maps_of_view(const Run& run, std::string_view view,

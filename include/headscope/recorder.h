@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "headscope/guider.h"
 #include "headscope/profile.h"
 #include "headscope/run.h"
 
@@ -44,6 +45,11 @@ struct Forward {
   /// The batch is this many equal parts, each of one pass.
   std::vector<Pass> passes = {Pass::kCond};
 
+  /// If a pass's rows are spread over several forwards: each part's number within its pass.
+  std::vector<int> rows = {};
+
+  std::array<std::optional<Guider>, 2> guiders = {};  ///< By modality, if known.
+
   std::optional<int64_t> sampler_call = {};  ///< Any number that differs between sampler calls.
   std::optional<int> stage = {};
   std::optional<int> step = {};
@@ -62,6 +68,15 @@ struct CallShape {
   int64_t head_size = 0;
   int64_t value_size = 0;
   DType dtype = DType::kFloat32;
+
+  /// Under sequence parallelism a call has only some heads: `heads` of them from `first_head` on.
+  int first_head = 0;
+  std::optional<int> model_heads = {};
+
+  [[nodiscard]] int all_heads() const { return model_heads.value_or(heads); }
+
+  /// Where in the call these heads of the model are, leaving out those that it lacks.
+  [[nodiscard]] std::vector<int> places_of(const std::vector<int>& numbers) const;
 };
 
 /// What a stage is expected to do.
@@ -78,12 +93,14 @@ struct Request {
   int64_t first_row = 0;
   std::vector<std::pair<Site, int>> rows;  ///< The site of each, and its number within its pass.
   ProfileOptions options;
-  std::vector<int> qk_heads;
+  std::vector<int> qk_heads;  ///< Places in the call, as are the heads of the options.
   std::vector<int> v_heads;
 };
 
 /// One kept head: the slices of a call, cut down to a request's rows and that head.
 using KeptHead = std::vector<AttentionInput>;
+
+struct SteerPlan;
 
 /// Builds a run from a host's attention calls. It decides what is recorded, labels it, and keeps
 /// it within the budgets.
@@ -112,6 +129,17 @@ class Recorder {
   [[nodiscard]] std::vector<Request> requests(const CallShape& call,
                                               std::optional<Pass> skipped = {});
   void add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept);
+
+  /// Whether this forward's attention at a site is recorded, by this process or another.
+  [[nodiscard]] bool wants(Stream stream, int block) const;
+
+  /// For the guidance diagnosis: an attention that the host leaves out for the whole batch; what
+  /// edits do to a call, before it is recorded; a forward's denoised [batch, ...]; and a known
+  /// fault.
+  void add_skip(Stream stream, int block);
+  void add_edits(const CallShape& call, const SteerPlan& plan);
+  void add_prediction(Modality modality, const Tensor& denoised);
+  void add_guidance_note(const std::string& note);
 
   /// Warns of the attentions that should have been recorded in this forward and were not seen.
   void end_forward(const std::vector<std::pair<Stream, int>>& expected);

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -50,6 +51,37 @@ struct Record {
   [[nodiscard]] const StoredTensor* find(std::string_view name) const;
 };
 
+/// One pass of one evaluation of a step.
+struct Moment {
+  int stage = 0;
+  int step = 0;
+  int evaluation = 0;
+  Pass pass = Pass::kCond;
+
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads defaulted comparisons.
+  auto operator<=>(const Moment&) const = default;
+};
+
+/// What the model did in one pass, whatever the capture's filters.
+struct PassTrace {
+  static constexpr double kUnknown = std::numeric_limits<double>::quiet_NaN();
+
+  double sigma = kUnknown;
+  std::map<Stream, std::set<int>> ran = {};  ///< Blocks.
+
+  /// The heads, by stream and block. None stands for the whole attention.
+  std::map<std::pair<Stream, int>, std::set<int>> skipped = {};
+  bool edited = false;
+
+  /// For each modality: the norm of cond's denoised prediction less this pass's, over that of
+  /// cond's, and what guidance multiplies that difference by.
+  std::array<double, 2> differences = {kUnknown, kUnknown};
+  std::array<double, 2> weights = {kUnknown, kUnknown};
+
+  /// `skipped` the other way round: the blocks, by stream and heads.
+  [[nodiscard]] std::map<std::pair<Stream, std::set<int>>, std::set<int>> blocks_by_skip() const;
+};
+
 /// All that a capture recorded.
 struct Run {
   std::string info = "{}";  ///< A JSON object with the model, versions and settings.
@@ -58,6 +90,8 @@ struct Run {
   std::vector<std::string> warnings;
   std::vector<Stage> stages;
   std::map<std::pair<Site, int>, Record> records;  ///< By site and row.
+  std::map<Moment, PassTrace> traces;
+  std::vector<std::string> guidance_notes;  ///< What the host is known to get wrong.
 
   /// The streams that have records, in their usual order.
   [[nodiscard]] std::vector<Stream> streams() const;

@@ -24,6 +24,9 @@ class IndexList {
 
   [[nodiscard]] bool contains(int64_t index) const;
 
+  /// Whether it is there by number, and not through `all` or a range with no end.
+  [[nodiscard]] bool names(int64_t index) const;
+
   /// In the form that the constructor reads.
   [[nodiscard]] std::string text() const;
 

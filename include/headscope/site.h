@@ -31,9 +31,15 @@ enum class Pass { kCond, kUncond, kPerturbed, kIsolated };
 inline constexpr std::array<std::string_view, 4> kPassNames = {"cond", "uncond", "perturbed",
                                                                "isolated"};
 
+enum class Modality { kVideo, kAudio };
+
+inline constexpr std::array<std::string_view, 2> kModalityNames = {"video", "audio"};
+
 [[nodiscard]] std::string_view name_of(Stream stream);
 [[nodiscard]] std::string_view name_of(Pass pass);
 [[nodiscard]] bool is_self_attention(Stream stream);
+[[nodiscard]] bool is_cross_modal(Stream stream);
+[[nodiscard]] bool has_audio_queries(Stream stream);
 
 /// Reads one name or alias (`sa`, `ca`), which must be among `available`.
 [[nodiscard]] Stream parse_stream(std::string_view name, const std::vector<Stream>& available);

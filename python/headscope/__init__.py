@@ -1,19 +1,31 @@
-"""Profile and draw the attention heads of LTX-2 and other transformers.
+"""Profile, draw and steer the attention heads of LTX-2 and other transformers.
 
 `capture` records a model's run and `load` opens a saved one. `zone`, `compare`, `word_maps` and
-`plot` look into runs, and `profile` measures plain tensors.
+`plot` look into runs, `steer` edits heads, and `profile` measures plain tensors.
 """
 
-from . import _core, plot
+from . import _core, guidance, plot
 from ._capture import capture
 from ._choice import AnalysisWarning
 from ._core import Error
+from ._edits import (
+    STG,
+    Freeze,
+    Reference,
+    Scale,
+    Skip,
+    SteerWarning,
+    Transfer,
+    load_recipe,
+    save_recipe,
+)
 from ._figure import Figure
 from ._kernels import Profile, attention, attention_with_profile, profile
 from ._options import parse_targets
 from ._probes import Maps, point_probe, region_probe, word_maps
 from ._rankings import Ranking, candidates, compare, zone
 from ._run import CaptureWarning, Run, load, merge
+from ._steer import steer
 from ._toolkit import import_toolkit
 from ._words import word_tokens
 
@@ -21,27 +33,38 @@ __version__: str = _core.VERSION
 Error.__module__ = __name__  # So that a traceback shows the public name.
 
 __all__ = [
+    "STG",
     "AnalysisWarning",
     "CaptureWarning",
     "Error",
     "Figure",
+    "Freeze",
     "Maps",
     "Profile",
     "Ranking",
+    "Reference",
     "Run",
+    "Scale",
+    "Skip",
+    "SteerWarning",
+    "Transfer",
     "attention",
     "attention_with_profile",
     "candidates",
     "capture",
     "compare",
+    "guidance",
     "import_toolkit",
     "load",
+    "load_recipe",
     "merge",
     "parse_targets",
     "plot",
     "point_probe",
     "profile",
     "region_probe",
+    "save_recipe",
+    "steer",
     "word_maps",
     "word_tokens",
     "zone",

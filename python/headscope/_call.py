@@ -1,7 +1,7 @@
 """An attention call's tensors, and their way to the core and back without a copy."""
 
+import dataclasses
 import sys
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,11 @@ from ._options import real_number, whole_number
 Array: TypeAlias = Any
 """A NumPy array or a torch tensor. It cannot be spelled out, because torch is optional."""
 
+KEEP_MASK_WARNING = (
+    "an attention mask has one value for each batch row, as a keep-mask has; as a mask it masks "
+    "logits and skips nothing. To skip attention, steer with hs.Skip or a hs.guidance.KeepMask"
+)
+
 
 def is_torch(array: Array) -> bool:
     torch = sys.modules.get("torch")
@@ -21,6 +26,18 @@ def is_torch(array: Array) -> bool:
 
 def is_on_cpu(array: Array) -> bool:
     return not is_torch(array) or array.device.type == "cpu"
+
+
+def compact(mask: Array) -> Array:
+    """A torch mask with four axes, those that only repeat cut to length 1."""
+    mask = mask[(None,) * (4 - mask.ndim)]
+    return mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
+
+
+def looks_like_keep_mask(mask: Array | None) -> bool:
+    """Whether it has one value for each batch row, as [batch, 1, 1] has."""
+    shape = tuple(getattr(mask, "shape", ()))
+    return len(shape) >= 3 and set(shape[1:]) == {1}
 
 
 def _for_core(name: str, array: Array) -> object:
@@ -39,7 +56,7 @@ def _for_core(name: str, array: Array) -> object:
     return array if readable else array.astype(array.dtype.newbyteorder("="))
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Call:
     """q, k and v are [batch, tokens, heads, dim], or [batch, tokens, heads * dim]."""
 
@@ -55,6 +72,41 @@ class Call:
     @property
     def on_cpu(self) -> bool:
         return all(is_on_cpu(array) for array in (self.q, self.k, self.v, self.mask))
+
+    @property
+    def values(self) -> Array:
+        if self.v is None:
+            raise Error("the attention output needs v")
+        return self.v
+
+    def with_rows(self, rows: slice) -> "Call":
+        """Some batch rows of a call of torch tensors with four axes."""
+        mask = None if self.mask is None else compact(self.mask)
+        q, k, v, mask = (
+            tensor if tensor is None or len(tensor) == 1 else tensor[rows]
+            for tensor in (self.q, self.k, self.v, mask)
+        )
+        return dataclasses.replace(self, q=q, k=k, v=v, mask=mask)
+
+    def with_heads(self, heads: list[int]) -> "Call":
+        """Likewise some heads, each with its own k and v."""
+
+        def pick(tensor: Array, axis: int) -> Array:
+            if tensor is None or (axis == 1 and tensor.shape[1] == 1):
+                return tensor
+            own = [head * tensor.shape[axis] // self.q.shape[2] for head in heads]
+            return tensor[:, own] if axis == 1 else tensor[:, :, own]
+
+        mask = None if self.mask is None else pick(compact(self.mask), 1)
+        q, k, v = (pick(tensor, 2) for tensor in (self.q, self.k, self.v))
+        return dataclasses.replace(self, q=q, k=k, v=v, mask=mask)
+
+    def to_cpu(self) -> "Call":
+        q, k, v, mask = (
+            None if tensor is None else tensor.cpu()
+            for tensor in (self.q, self.k, self.v, self.mask)
+        )
+        return dataclasses.replace(self, q=q, k=k, v=v, mask=mask)
 
     def native(self) -> _core.Call:
         """The core's view of the call. Making it checks all shapes and dtypes."""

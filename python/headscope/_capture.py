@@ -61,7 +61,7 @@ def capture(
     """Profiles every attention that `model` runs inside the block. Its output does not change.
 
     Args:
-        model: A PyTorch model that calls scaled_dot_product_attention, or a pipeline holding one.
+        model: LTX-2 in diffusers or ltx_core, any model that calls SDPA, or a pipeline.
         streams, blocks, heads, steps, passes: What to record, such as blocks="0,8-16".
         keep_qk, keep_qkv: Heads whose tensors are kept, such as "24:8,12 | 32:all".
         keep_streams, keep_steps: Keep them only here.
@@ -101,11 +101,16 @@ def capture(
         spill_dir=None if spill_dir is None else path_of("spill_dir", spill_dir),
     )
     try:
+        from ._audience import attending
         from ._session import Session
         from .hosts import host_for
     except ModuleNotFoundError as error:
         raise Error(f"capture needs PyTorch: {error}") from error
 
-    host = host_for(model, layout_of(grid, extra))
-    with Session(host, options, engine, threads, plain_text(note), quiet).recording() as run:
+    host = host_for(model)
+    layout = layout_of(grid, extra)
+    session = Session(host, options, layout, engine, threads, plain_text(note), quiet)
+    run = Run(session.recorder.run())
+    with attending(host, session) as audience, run._labelling(audience.label):
         yield run
+    session.finish()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from numbers import Real
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +15,13 @@ from ._core import Error
 from ._options import fill, path_of
 
 Frames: TypeAlias = Any
-"""A PNG, JPEG or folder of them; an array, tensor or PIL image; or a list of those images."""
+"""A PNG, JPEG, folder of them or video file; an array, tensor or PIL image; or a list of images."""
 
 Mask: TypeAlias = Any
 """As `Frames`, or a box (left, top, right, bottom)."""
 
 _SMALLEST_IMAGE = 16
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi", ".gif")
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
@@ -55,13 +57,34 @@ def _is_one_image(array: NDArray[Any], is_mask: bool) -> bool:
     return array.shape[2] <= 4 and not could_be_latent
 
 
+def _decode_video(path: Path) -> list[NDArray[Any]]:
+    try:
+        import av
+    except ImportError:
+        raise Error(
+            f"reading '{path}' needs PyAV; install av, or give a folder of frames"
+        ) from None
+    try:
+        with path.open("rb") as file, av.open(file, "r") as container:
+            return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    except (OSError, IndexError, av.FFmpegError) as error:
+        raise Error(f"cannot read a video from '{path}': {error}") from error
+
+
 def clip_of(name: str, value: Frames, *, is_mask: bool = False) -> _core.Clip:
     if isinstance(value, str | os.PathLike):
-        return _core.open_clip(path_of(name, value))
+        path = path_of(name, value)
+        if path.suffix.lower() not in _VIDEO_SUFFIXES:
+            return _core.open_clip(path)
+        value = _decode_video(path)
     if isinstance(value, list | tuple) and value and as_array(name, value[0]).ndim >= 2:
         frames: Any = value
     else:
         array = as_array(name, value)
+        if (
+            array.ndim == 5 and len(array) == 1
+        ):  # [1, channels, frames, height, width], as in LTX-2.
+            array = np.moveaxis(array[0], 0, -1)
         if not 2 <= array.ndim <= 4:
             raise Error(
                 f"{name} has the shape {list(array.shape)}; give [height, width], with or without "

@@ -1,5 +1,6 @@
 """Attention and its profile, for plain tensors."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core, _engines
-from ._call import Array, Call
+from ._call import KEEP_MASK_WARNING, Array, Call, looks_like_keep_mask
 from ._options import Grid, Indices, fill, index_text, layout_of, probes_of
 
 Floats = NDArray[np.float32]
@@ -54,6 +55,11 @@ def _wrap(result: _core.Profile) -> Profile:
         probes=result.probes(),
         non_finite=result.non_finite,
     )
+
+
+def _check_mask(mask: Array | None) -> None:
+    if looks_like_keep_mask(mask) and mask is not None and mask.ndim == 3:
+        warnings.warn(KEEP_MASK_WARNING, stacklevel=3)
 
 
 def _profile_options(
@@ -110,6 +116,7 @@ def profile(
         engine: "cpu", "torch" (any device), "reference" (float64, slow), or "auto" by device.
         threads: For the cpu engine; all cores by default. The result does not depend on it.
     """
+    _check_mask(mask)
     call = Call(q, k, None, mask, num_heads, scale, causal, query_offset)
     options = _profile_options(grid, extra, heads, sample, seed, probes)
     return _wrap(_engines.profile([call], options, engine, threads))
@@ -132,6 +139,7 @@ def attention(
 
     The arguments are those of `profile`, and `backend` takes the names of its engines.
     """
+    _check_mask(mask)
     call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
     return call.like_q(_engines.attention(call, backend, threads))
 
@@ -159,6 +167,7 @@ def attention_with_profile(
 
     The output is always whole: `heads` and `sample` limit only the profile.
     """
+    _check_mask(mask)
     call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
     options = _profile_options(grid, extra, heads, sample, seed, probes)
     output, result = _engines.attention_with_profile(call, options, engine, threads)

@@ -1,7 +1,8 @@
 """A recorded run: its metrics, maps and kept tensors."""
 
+import contextlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,17 +33,18 @@ class CaptureWarning(UserWarning):
     """Part of a model could not be recorded as asked. The run lists these too."""
 
 
-class Run:
-    """What a capture recorded. It comes from `capture` or `load`.
+class Labelled:
+    """What an open capture or steering gives a hand-written loop."""
 
-    The methods that take a block and a head also take `stream` (default: the run's first, such as
-    video_self), `stage` (the last), `evaluation` (0), `passes` (cond), `step` and `row`. They
-    average over the steps and over the videos of a batch unless one is chosen.
-    """
+    _labeller: Callable[..., None] | None = None
 
-    def __init__(self, native: _core.Run) -> None:
-        self._native = native
-        self._labeller: Callable[..., None] | None = None
+    @contextlib.contextmanager
+    def _labelling(self, labeller: Callable[..., None]) -> Iterator[None]:
+        self._labeller = labeller
+        try:
+            yield
+        finally:
+            self._labeller = None
 
     def label(
         self,
@@ -52,13 +54,29 @@ class Run:
         stage: int | None = None,
         sigma: float | None = None,
     ) -> None:
-        """Names the next forward, in a hand-written loop under `capture`.
+        """Names the next forward, in a hand-written loop under `capture` or `steer`.
 
         `passes` splits its batch into equal parts, such as ["uncond", "cond"].
         """
         if self._labeller is None:
-            raise Error("label() names the next forward, so it works only inside the capture")
+            raise Error(
+                "label() names the next forward, so it works only inside the capture or steer"
+            )
         self._labeller(step=step, passes=passes, stage=stage, sigma=sigma)
+
+
+class Run(Labelled):
+    """What a capture recorded. It comes from `capture` or `load`.
+
+    The methods that take a block and a head also take `stream` (default: the run's first, such as
+    video_self), `stage` (the last), `evaluation` (0), `passes` (cond), `step` and `row`. They
+    average over the steps and over the videos of a batch unless one is chosen.
+    """
+
+    def __init__(self, native: _core.Run) -> None:
+        self._native = native
+        self.path: Path | None = None
+        """The file that it was loaded from or last saved to."""
 
     @property
     def info(self) -> dict[str, Any]:
@@ -151,6 +169,7 @@ class Run:
     def save(self, path: PathLike) -> None:
         """Writes a safetensors file. An existing one is replaced whole or not at all."""
         self._native.save(path_of("path", path))
+        self.path = path_of("path", path).absolute()
 
     def report(
         self,
@@ -222,4 +241,6 @@ def merge(*runs: Run | Iterable[Run]) -> Run:
 
 def load(path: PathLike) -> Run:
     """Opens a run file. Its arrays are read only as they are used."""
-    return Run(_core.load_run(path_of("path", path)))
+    run = Run(_core.load_run(path_of("path", path)))
+    run.path = path_of("path", path).absolute()
+    return run

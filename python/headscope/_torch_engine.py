@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import _core
-from ._call import Array, Call
+from ._call import Array, Call, compact
 from ._core import Error
 
 TILE_ELEMENTS = 2**24
@@ -25,12 +25,6 @@ def _as_tensor(array: Array, device: torch.device | None = None) -> Tensor:
         return array.detach().to(device)
     # PyTorch takes no NumPy array that is read-only, reversed or byte-swapped.
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")).to(device)
-
-
-def compact(mask: Tensor) -> Tensor:
-    """The mask with four axes, those that only repeat cut to length 1."""
-    mask = mask[(None,) * (4 - mask.ndim)]
-    return mask[tuple(slice(1) if stride == 0 else slice(None) for stride in mask.stride())]
 
 
 class _Tiles:

@@ -6,6 +6,7 @@
 #include "core/fail.h"
 #include "core/text.h"
 #include "headscope/analysis.h"
+#include "headscope/diagnosis.h"
 #include "headscope/selectors.h"
 #include "store/arrays.h"
 #include "store/run_format.h"
@@ -85,6 +86,7 @@ std::string describe_as_json(const Run& run) {
                       {"sample", run.sample ? Json(*run.sample) : Json()},
                       {"stages", run_format::stages_to_json(run.stages)},
                       {"warnings", run.warnings},
+                      {"guidance_findings", guidance_findings(run)},
                       {"contents", parse_json(contents.str())}});
   return dump_json(description, 2) + "\n";
 }
@@ -115,6 +117,10 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   facts.emplace_back("model", text_at(model, "name"));
   facts.emplace_back("weights", text_at(model, "source"));
   facts.emplace_back("note", text_at(info, "note"));
+  const Json edits = info.value("edits", Json::array());
+  for (const Json& edit : edits) {
+    if (edit.is_string()) facts.emplace_back("edit", edit.get<std::string>());
+  }
   facts.emplace_back("versions", list_entries(info, "versions", " "));
   facts.emplace_back("settings", list_entries(info, "settings", "="));
   facts.emplace_back("profile",
@@ -143,6 +149,13 @@ std::string describe_run(const Run& run, TableFormat format) {
     out << '\n';
   }
   write_table(contents_table(run), format, out);
+  if (format == TableFormat::kText && has_guidance(run)) {
+    out << "\nGuidance, as sizes beside the prediction; `headscope guidance` lists each step\n";
+    write_table(guidance_summary(run), format, out);
+    for (const std::string& finding : guidance_findings(run)) {
+      out << excerpt(finding, kLongestLine) << '\n';
+    }
+  }
   return out.str();
 }
 

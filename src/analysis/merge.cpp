@@ -207,9 +207,15 @@ void check_sigmas(const std::vector<const Run*>& runs) {
 
 /// Keeps the settings that all runs share, and all their probes.
 void join_info(const Json& info, Json& joined) {
-  if (info.value("model", Json()) != joined.value("model", Json())) {
+  const auto model_of = [](const Json& one) {
+    Json model = one.value("model", Json());
+    if (model.is_object()) model.erase("device");  // Each rank of a parallel run has its own.
+    return model;
+  };
+  if (model_of(info) != model_of(joined)) {
     conflict("their models differ in name, weights or configuration");
   }
+  if (info.value("edits", Json()) != joined.value("edits", Json())) conflict("their edits differ");
   const Json ours = joined.value("settings", Json::object());
   const Json theirs = info.value("settings", Json::object());
   if (!ours.is_object() || !theirs.is_object()) return;
@@ -246,9 +252,12 @@ Run merge_runs(const std::vector<const Run*>& runs) {
     join_info(parse_json(run->info), info);
     join_stages(run->stages, merged.stages);
     merged.complete = merged.complete && run->complete;
-    for (const std::string& warning : run->warnings) {
-      if (!contains(merged.warnings, warning)) merged.warnings.push_back(warning);
+    for (const auto list : {&Run::warnings, &Run::guidance_notes}) {
+      for (const std::string& text : run->*list) {
+        if (!contains(merged.*list, text)) (merged.*list).push_back(text);
+      }
     }
+    merged.traces.insert(run->traces.begin(), run->traces.end());
     for (const auto& [key, record] : run->records) {
       const auto [place, is_new] = merged.records.emplace(key, record);
       if (!is_new) place->second = join_records(place->second, record);

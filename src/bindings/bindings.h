@@ -52,10 +52,20 @@ using Dicts = nb::typed<nb::list, nb::typed<nb::dict, nb::str, nb::any>>;
 /// Lets Ctrl-C stop a job that runs without the GIL.
 [[nodiscard]] Execution interruptible(int threads = 0);
 
+template <typename Enum, size_t Count>
+void bind_names(nb::module_& module, const char* name,
+                const std::array<std::string_view, Count>& names) {
+  nb::enum_<Enum> bound(module, name);
+  for (size_t i = 0; i < Count; ++i) {
+    bound.value(names[i].data(), static_cast<Enum>(i));
+  }
+}
+
 void bind_kernels(nb::module_& module);
 void bind_run(nb::module_& module);
 void bind_recorder(nb::module_& module);
 void bind_analysis(nb::module_& module);
 void bind_figures(nb::module_& module);
+void bind_steer(nb::module_& module);
 
 }  // namespace headscope::bindings

@@ -1,20 +1,12 @@
 #include "headscope/recorder.h"
 
 #include "bindings/bindings.h"
+#include "headscope/steering.h"
 
 namespace headscope::bindings {
 namespace {
 
 using namespace nb::literals;
-
-template <typename Enum, size_t Count>
-void bind_names(nb::module_& module, const char* name,
-                const std::array<std::string_view, Count>& names) {
-  nb::enum_<Enum> bound(module, name);
-  for (size_t i = 0; i < Count; ++i) {
-    bound.value(names[i].data(), static_cast<Enum>(i));
-  }
-}
 
 void bind_options(nb::module_& module) {
   nb::class_<CaptureOptions>(module, "CaptureOptions")
@@ -40,14 +32,20 @@ void bind_options(nb::module_& module) {
 void bind_descriptions(nb::module_& module) {
   bind_names<Stream>(module, "Stream", kStreamNames);
   bind_names<Pass>(module, "Pass", kPassNames);
+  bind_names<Modality>(module, "Modality", kModalityNames);
   module.def("parse_pass", &parse_pass);
 
   nb::class_<Stage>(module, "Stage")
       .def(nb::init<std::optional<TokenLayout>, std::optional<TokenLayout>>(), "video"_a.none(),
-           "audio"_a.none());
+           "audio"_a.none())
+      .def_ro("video", &Stage::video)
+      .def_ro("audio", &Stage::audio);
 
   nb::class_<Forward>(module, "Forward")
       .def(nb::init<>())
+      .def(nb::init<const Forward&>())
+      .def_rw("rows", &Forward::rows)
+      .def_rw("guiders", &Forward::guiders)
       .def_rw("layouts", &Forward::layouts)
       .def_rw("input_shape", &Forward::input_shape)
       .def_rw("passes", &Forward::passes)
@@ -60,7 +58,10 @@ void bind_descriptions(nb::module_& module) {
   nb::class_<CallShape>(module, "CallShape")
       .def(nb::new_([](Stream stream, int block, const std::vector<Call>& slices) {
         return shape_of(stream, block, inputs_of(slices, false));
-      }));
+      }))
+      .def_rw("queries", &CallShape::queries)
+      .def_rw("first_head", &CallShape::first_head)
+      .def_rw("model_heads", &CallShape::model_heads);
 
   nb::class_<StageOutline>(module, "StageOutline")
       .def(nb::init<int, std::vector<CallShape>, std::optional<int>, std::vector<Pass>>(),
@@ -93,6 +94,14 @@ void bind_recorder(nb::module_& module) {
              }
              recorder.add(request, profile, heads);
            })
+      .def("wants", &Recorder::wants)
+      .def("add_skip", &Recorder::add_skip)
+      .def("add_edits", &Recorder::add_edits)
+      .def("add_prediction",
+           [](Recorder& recorder, Modality modality, nb::handle denoised) {
+             recorder.add_prediction(modality, copy_to_tensor(denoised, "a prediction"));
+           })
+      .def("add_guidance_note", &Recorder::add_guidance_note)
       .def("end_forward", &Recorder::end_forward)
       .def("warn", &Recorder::warn)
       .def("describe", &Recorder::describe)

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "kernels/plan.h"
 
 namespace headscope {
 namespace {
@@ -47,9 +48,7 @@ Filter::Filter(const CaptureOptions& options, const std::vector<Stream>& availab
       maps(parse_map_mode(options.maps)),
       sample(options.sample),
       seed(options.seed) {
-  if (sample && *sample < 1) {
-    fail("sample={} asks for no queries; give at least 1, or leave it out", *sample);
-  }
+  check_sample(sample);
   for (const auto& [stream, sets] : options.probes) {
     probes[parse_stream(stream, streams)].insert(sets.begin(), sets.end());
   }
@@ -62,12 +61,13 @@ bool Filter::wants(Stream stream, int block) const {
 HeadChoice Filter::choose_heads(const CallShape& call) const {
   HeadChoice choice;
   if (!wants(call.stream, call.block)) return choice;
-  choice.profiled = heads.below(call.heads);
+  choice.profiled = call.places_of(heads.below(call.all_heads()));
   if (!contains(keep_streams, call.stream)) return choice;
-  for (const int head : choice.profiled) {
+  for (const int place : choice.profiled) {
+    const int head = call.first_head + place;
     const bool with_values = keep_qkv.contains(call.block, head);
-    if (with_values || keep_qk.contains(call.block, head)) choice.qk.push_back(head);
-    if (with_values) choice.v.push_back(head);
+    if (with_values || keep_qk.contains(call.block, head)) choice.qk.push_back(place);
+    if (with_values) choice.v.push_back(place);
   }
   return choice;
 }

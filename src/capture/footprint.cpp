@@ -49,7 +49,10 @@ StageSize size_of_stage(const StageOutline& outline, const std::vector<Pass>& pa
                                   [&](int step) { return filter.keep_steps.contains(step); });
   }
 
+  constexpr int64_t kTraceBytes = 450;
   StageSize size;
+  size.per_step = kTraceBytes * (std::ssize(passes) + std::ssize(outline.later_passes));
+  size.total = size.per_step * outline.steps.value_or(1);
   for (const CallShape& call : outline.calls) {
     const Footprint row = footprint_of(call, filter);
     const int64_t rows = parts * call.batch / std::ssize(passes);

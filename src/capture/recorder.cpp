@@ -6,6 +6,7 @@
 #include "capture/bulk_store.h"
 #include "capture/filter.h"
 #include "capture/footprint.h"
+#include "capture/guidance_log.h"
 #include "capture/kept.h"
 #include "capture/map_keeper.h"
 #include "capture/run_info.h"
@@ -13,6 +14,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "core/paths.h"
+#include "headscope/steering.h"
 #include "kernels/plan.h"
 #include "store/arrays.h"
 #include "store/platform.h"
@@ -27,6 +29,13 @@ constexpr int kMaxNonFiniteWarnings = 10;
 std::optional<TokenLayout> layout_for(const Stage& stage, const CallShape& call) {
   if (!is_self_attention(call.stream)) return std::nullopt;
   return call.stream == Stream::kAudioSelf ? stage.audio : stage.video;
+}
+
+std::vector<int> numbers_of(std::vector<int> places, const CallShape& call) {
+  for (int& place : places) {
+    place += call.first_head;
+  }
+  return places;
 }
 
 bool fits(const TokenLayout& layout, const CallShape& call) {
@@ -47,9 +56,9 @@ struct Recorder::State {
   }
 
   /// A module that a model runs twice in one forward gets the next evaluation, as a sampler would.
-  [[nodiscard]] Site free_site(Pass pass, const CallShape& call) const {
+  [[nodiscard]] Site free_site(Pass pass, int row, const CallShape& call) const {
     Site site = tracker.site(pass, call.stream, call.block);
-    while (run->records.contains({site, 0})) {
+    while (run->records.contains({site, row})) {
       ++site.evaluation;
     }
     return site;
@@ -100,6 +109,7 @@ struct Recorder::State {
   MapKeeper maps;
   StepTracker tracker;
   std::shared_ptr<Run> run = std::make_shared<Run>();
+  GuidanceLog log{*run, tracker};
   std::set<std::pair<Stream, int>> seen_in_forward;
   std::set<int> steps_seen;
   std::set<std::string_view> passes_seen;
@@ -107,6 +117,7 @@ struct Recorder::State {
   int64_t used_before_stage = 0;
   int64_t unreleased = 0;
   int non_finite_sites = 0;
+  bool has_all_heads = true;  ///< Otherwise another process may hold all that was asked for.
 };
 
 Recorder::Recorder(const CaptureOptions& options, const std::vector<Stream>& streams,
@@ -132,6 +143,7 @@ bool Recorder::begin_forward(const Forward& forward) {
   if (state_->tracker.is_tiled()) {
     warn("the sampler works in tiles: each size of tile is a stage, and each tile an evaluation");
   }
+  state_->log.begin_forward();
   state_->seen_in_forward.clear();
   state_->steps_seen.insert(state_->tracker.step());
   for (const Pass pass : forward.passes) {
@@ -189,25 +201,21 @@ std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pas
   State& state = *state_;
   state.seen_in_forward.emplace(call.stream, call.block);
   state.streams_seen.insert(name_of(call.stream));
+  state.has_all_heads = state.has_all_heads && call.heads == call.all_heads();
+  state.log.add_call(call.stream, call.block, skipped);
   const HeadChoice heads = state.filter.choose_heads(call);
   if (heads.profiled.empty() || !state.wants_forward()) return {};
 
-  const std::vector<Pass>& parts = state.tracker.forward().passes;
-  if (call.batch % std::ssize(parts) != 0) {
-    fail("a batch of {} rows does not split into {} equal passes; check the passes that label it",
-         call.batch, parts.size());
-  }
   std::vector<Request> requests;
-  std::map<Pass, int> rows_of_pass;
   int64_t last_taken = -2;
   for (int64_t row = 0; row < call.batch; ++row) {
-    const Pass pass = parts[row * std::ssize(parts) / call.batch];
+    const auto [pass, number] = state.tracker.row_of(row, call.batch);
     if (pass == skipped || !contains(state.filter.passes, pass)) continue;
     if (row != last_taken + 1) {
       requests.push_back(state.blank_request(call, heads));
       requests.back().first_row = row;
     }
-    requests.back().rows.emplace_back(state.free_site(pass, call), rows_of_pass[pass]++);
+    requests.back().rows.emplace_back(state.free_site(pass, number, call), number);
     last_taken = row;
   }
   state.check_room(requests);
@@ -226,9 +234,9 @@ void Recorder::add(const Request& request, const Profile& profile,
     record.sigma = state_->tracker.forward().sigma;
     record.queries = request.call.queries;
     record.keys = request.call.keys;
-    record.heads = profile.heads;
-    record.qk_heads = request.qk_heads;
-    record.v_heads = request.v_heads;
+    record.heads = numbers_of(profile.heads, request.call);
+    record.qk_heads = numbers_of(request.qk_heads, request.call);
+    record.v_heads = numbers_of(request.v_heads, request.call);
     record.arrays[arrays::kMetrics] =
         std::make_shared<StoredTensor>(profile.metrics[batch].clone());
     if (profile.errors) {
@@ -245,7 +253,7 @@ void Recorder::add(const Request& request, const Profile& profile,
 void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, int batch) {
   std::vector<int> heads;
   for (const auto& [row, head] : profile.non_finite) {
-    if (row == batch) heads.push_back(head);
+    if (row == batch) heads.push_back(record.heads.at(index_of(profile.heads, head).value()));
   }
   if (heads.empty()) return;
   if (++state_->non_finite_sites > kMaxNonFiniteWarnings) {
@@ -270,6 +278,36 @@ void Recorder::record(Stream stream, int block, std::span<const AttentionInput> 
     add(request, profile(select(slices, request.first_row, rows), request.options, execution),
         kept);
   }
+}
+
+bool Recorder::wants(Stream stream, int block) const {
+  return state_->wants_forward() && state_->filter.wants(stream, block);
+}
+
+void Recorder::add_skip(Stream stream, int block) {
+  state_->log.add_skip(stream, block, {}, {});
+}
+
+void Recorder::add_edits(const CallShape& call, const SteerPlan& plan) {
+  for (const Action& action : plan.actions) {
+    const Pass pass = state_->tracker.row_of(action.row, call.batch).pass;
+    state_->log.add_edit(pass);
+    if (!action.removes_attention()) continue;
+    const bool whole =
+        action.kind == ActionKind::kDropModule || std::ssize(action.heads) == call.all_heads();
+    state_->log.add_skip(call.stream, call.block, pass,
+                         whole ? std::vector<int>() : numbers_of(action.heads, call));
+  }
+}
+
+void Recorder::add_prediction(Modality modality, const Tensor& denoised) {
+  if (run()->stages.empty() || denoised.shape().empty())
+    fail("a prediction needs a forward and a batch");
+  state_->log.add_prediction(modality, denoised);
+}
+
+void Recorder::add_guidance_note(const std::string& note) {
+  if (!contains(run()->guidance_notes, note)) run()->guidance_notes.push_back(note);
 }
 
 void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) {
@@ -297,7 +335,8 @@ void Recorder::describe(std::string_view info) {
 }
 
 void Recorder::finish() {
-  const State& state = *state_;
+  State& state = *state_;
+  state.log.finish();
   if (run()->stages.empty()) {
     fail(
         "no attention call was seen, because the model itself was never called under the capture; "
@@ -310,7 +349,7 @@ void Recorder::finish() {
         "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
         "transformers: attn_implementation='sdpa')");
   }
-  if (run()->records.empty()) {
+  if (run()->records.empty() && state.has_all_heads) {
     fail(
         "nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
         "or streams=",
@@ -320,10 +359,19 @@ void Recorder::finish() {
   const auto keeps = [](const auto& entry) { return !entry.second.qk_heads.empty(); };
   const bool asked_to_keep =
       !state.filter.keep_qk.entries().empty() || !state.filter.keep_qkv.entries().empty();
-  if (asked_to_keep && std::none_of(run()->records.begin(), run()->records.end(), keeps)) {
+  if (asked_to_keep && state.has_all_heads &&
+      std::none_of(run()->records.begin(), run()->records.end(), keeps)) {
     warn("no q or k was kept: keep_steps names no step that was recorded");
   }
   run()->complete = true;
+}
+
+std::vector<int> CallShape::places_of(const std::vector<int>& numbers) const {
+  std::vector<int> places;
+  for (const int number : numbers) {
+    if (number >= first_head && number < first_head + heads) places.push_back(number - first_head);
+  }
+  return places;
 }
 
 CallShape shape_of(Stream stream, int block, std::span<const AttentionInput> slices) {

@@ -10,6 +10,10 @@ namespace headscope {
 
 bool StepTracker::advance(const Forward& forward) {
   if (forward.passes.empty()) fail("a forward needs at least one pass");
+  if (!forward.rows.empty() &&
+      (forward.rows.size() != forward.passes.size() || std::ranges::min(forward.rows) < 0)) {
+    fail("a forward's rows must number each of its {} parts", forward.passes.size());
+  }
   if (forward.step && *forward.step < 0) {
     fail("steps count from 0, so there is no step {}", *forward.step);
   }
@@ -33,10 +37,27 @@ bool StepTracker::advance(const Forward& forward) {
   if (new_stage) grids_.push_back(forward.layouts);
   stage_ = first_stage_ + static_cast<int>(*index_of(grids_, forward.layouts));
   for (const Pass pass : std::set(forward.passes.begin(), forward.passes.end())) {
-    ++evaluations_[{stage_, step_, pass}];
+    int& count = evaluations_[{stage_, step_, pass}];
+    const bool continues =
+        !forward.rows.empty() && forward.rows[*index_of(forward.passes, pass)] > 0;
+    if (!continues || count == 0) ++count;
   }
   forward_ = forward;
   return new_stage;
+}
+
+StepTracker::Row StepTracker::row_of(int64_t row, int64_t batch) const {
+  const std::vector<Pass>& parts = forward_.passes;
+  if (batch % std::ssize(parts) != 0) {
+    fail("a batch of {} rows does not split into {} equal passes; check the passes that label it",
+         batch, parts.size());
+  }
+  const int64_t size = batch / std::ssize(parts);
+  const int64_t part = row / size;
+  const int64_t earlier = forward_.rows.empty()
+                              ? std::count(parts.begin(), parts.begin() + part, parts[part])
+                              : forward_.rows[part];
+  return {parts[part], static_cast<int>(earlier * size + row % size)};
 }
 
 Site StepTracker::site(Pass pass, Stream stream, int block) const {

@@ -22,6 +22,14 @@ class StepTracker {
   /// Whether the present sampler call works on several grids, as a tiled one does. Each is a stage.
   [[nodiscard]] bool is_tiled() const { return grids_.size() > 1; }
 
+  struct Row {
+    Pass pass = Pass::kCond;
+    int number = 0;  ///< Within its pass.
+  };
+
+  /// What a row of the present forward's batch is.
+  [[nodiscard]] Row row_of(int64_t row, int64_t batch) const;
+
   /// The site of an attention in the present forward, which must hold the pass.
   [[nodiscard]] Site site(Pass pass, Stream stream, int block) const;
 

@@ -7,6 +7,7 @@
 #include "core/fail.h"
 #include "core/paths.h"
 #include "headscope/analysis.h"
+#include "headscope/diagnosis.h"
 #include "headscope/dumps.h"
 #include "headscope/merge.h"
 
@@ -109,6 +110,11 @@ void add_merge(const Command& program) {
 struct InspectArguments {
   std::string run;
   std::string format = "table";
+
+  void add_to(const Command& command) {
+    command.required("RUN", &run, "", "A run file");
+    command.option("--format", &format, "FORMAT", "table (the default), csv or json");
+  }
 };
 
 void perform_inspect(const InspectArguments& arguments) {
@@ -120,8 +126,22 @@ void add_inspect(const Command& program) {
   const auto [command, arguments] =
       program.subcommand<InspectArguments>("inspect", "Say what a run holds and what made it",
                                            "headscope inspect run.safetensors", perform_inspect);
-  command.required("RUN", &arguments->run, "", "A run file");
-  command.option("--format", &arguments->format, "FORMAT", "table (the default), csv or json");
+  arguments->add_to(command);
+}
+
+void perform_guidance(const InspectArguments& arguments) {
+  const TableFormat format = parse_table_format(arguments.format);
+  const Run run = open_run(arguments.run);
+  if (run.traces.empty()) fail("the run has no trace of its passes; only hs.capture records one");
+  write_table(guidance_table(run), format, std::cout);
+  print_notes(guidance_findings(run));
+}
+
+void add_guidance(const Command& program) {
+  const auto [command, arguments] = program.subcommand<InspectArguments>(
+      "guidance", "List what each step's passes skipped, and the size of their terms",
+      "headscope guidance run.safetensors", perform_guidance);
+  arguments->add_to(command);
 }
 
 struct MetricsArguments : InspectArguments {
@@ -170,6 +190,7 @@ void add_run_commands(const Command& program) {
   add_merge(program);
   add_inspect(program);
   add_metrics(program);
+  add_guidance(program);
 }
 
 }  // namespace headscope::cli

@@ -121,6 +121,12 @@ bool IndexList::contains(int64_t index) const {
   });
 }
 
+bool IndexList::names(int64_t index) const {
+  return std::any_of(ranges_.begin(), ranges_.end(), [index](const Range& range) {
+    return index >= range.first && range.last && index <= *range.last;
+  });
+}
+
 std::vector<IndexList> IndexList::items() const {
   std::vector<IndexList> items;
   for (const Range& range : ranges_) {

@@ -40,6 +40,15 @@ bool is_self_attention(Stream stream) {
   return stream == Stream::kVideoSelf || stream == Stream::kAudioSelf || stream == Stream::kSelf;
 }
 
+bool is_cross_modal(Stream stream) {
+  return stream == Stream::kAudioToVideo || stream == Stream::kVideoToAudio;
+}
+
+bool has_audio_queries(Stream stream) {
+  return stream == Stream::kAudioSelf || stream == Stream::kAudioText ||
+         stream == Stream::kVideoToAudio;
+}
+
 Stream parse_stream(std::string_view name, const std::vector<Stream>& available) {
   const std::string plain = normalize_typed(name);
   std::vector<std::string_view> names;

@@ -147,6 +147,7 @@ void MapViews::find_ranges() {
     groups[group_.back()].insert(groups[group_.back()].end(), map.begin(), map.end());
   }
   for (std::vector<float>& group : groups) {
+    group.insert(group.end(), maps_.least_range.begin(), maps_.least_range.end());
     ranges_.push_back(ValueRange::of(std::move(group), options_.percentile.value_or(1),
                                      maps_.is_signed ? std::optional(0.0) : std::nullopt));
   }

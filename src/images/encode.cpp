@@ -8,6 +8,9 @@
 namespace headscope {
 namespace {
 
+constexpr std::string_view kBase64Digits =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
 void append_bytes(void* text, void* bytes, int size) {
   static_cast<std::string*>(text)->append(static_cast<const char*>(bytes), size);
 }
@@ -35,8 +38,6 @@ std::string encode_jpeg(const Pixels& pixels) {
 }
 
 std::string base64(std::span<const std::byte> bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   std::string text;
   text.reserve(bytes.size() / 3 * 4 + 4);
   for (size_t begin = 0; begin < bytes.size(); begin += 3) {
@@ -46,10 +47,26 @@ std::string base64(std::span<const std::byte> bytes) {
       group |= std::to_integer<uint32_t>(bytes[begin + i]) << (16 - 8 * i);
     }
     for (size_t i = 0; i < 4; ++i) {
-      text += i <= count ? kDigits[(group >> (18 - 6 * i)) & 63] : '=';
+      text += i <= count ? kBase64Digits[(group >> (18 - 6 * i)) & 63] : '=';
     }
   }
   return text;
+}
+
+std::string from_base64(std::string_view text) {
+  std::string bytes;
+  uint32_t group = 0;
+  int bits = 0;
+  for (const char digit : text) {
+    const size_t value = kBase64Digits.find(digit);
+    if (value == std::string_view::npos) continue;
+    group = group << 6 | static_cast<uint32_t>(value);
+    bits += 6;
+    if (bits < 8) continue;
+    bits -= 8;
+    bytes += static_cast<char>(group >> bits);
+  }
+  return bytes;
 }
 
 }  // namespace headscope

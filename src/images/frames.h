@@ -16,6 +16,9 @@ inline constexpr int64_t kFramesPerLatent = 8;
   return kFramesPerLatent * (latent_frames - 1) + 1;
 }
 
+/// A frame from the content of a PNG or JPEG file. `name` is for error messages.
+[[nodiscard]] Tensor decode_image(std::string_view file, const std::string& name);
+
 /// A clip's frame, checked to be what Clip promises.
 [[nodiscard]] Tensor read_frame(const Clip& clip, int64_t index);
 

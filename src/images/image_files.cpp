@@ -8,6 +8,7 @@
 #include "core/numbers.h"
 #include "core/paths.h"
 #include "headscope/clip.h"
+#include "images/frames.h"
 #include "images/stb.h"
 #include "store/file.h"
 
@@ -20,31 +21,9 @@ constexpr int64_t kMaxImagePixels = 64'000'000;
 
 Tensor read_image(const fs::path& path) {
   const MappedFile file = map_file(path);
-  const auto* bytes = reinterpret_cast<const stbi_uc*>(file.data.get());
-  const int size = static_cast<int>(std::min<int64_t>(file.size, INT_MAX));
-  int width = 0;
-  int height = 0;
-  int channels = 0;
-  if (size == 0 || stbi_info_from_memory(bytes, size, &width, &height, &channels) == 0) {
-    fail<FileError>("{} is not a PNG or JPEG image; for a video, give a folder of its frames",
-                    in_quotes(path));
-  }
-  if (int64_t{width} * height > kMaxImagePixels) {
-    fail<FileError>("{} has {} x {} pixels, over the limit of {} million; scale it down",
-                    in_quotes(path), width, height, kMaxImagePixels / 1'000'000);
-  }
-  // Always with alpha: the channel count that stb reports leaves out a transparent colour.
-  constexpr int kChannels = 4;
-  const std::unique_ptr<stbi_us, decltype(&stbi_image_free)> pixels(
-      stbi_load_16_from_memory(bytes, size, &width, &height, &channels, kChannels),
-      &stbi_image_free);
-  if (!pixels) {
-    fail<FileError>("{} is damaged ({}); save it again", in_quotes(path), stbi_failure_reason());
-  }
-  Tensor image(DType::kFloat32, {height, width, kChannels});
-  std::transform(pixels.get(), pixels.get() + image.size(), image.values<float>().begin(),
-                 [](stbi_us value) { return static_cast<float>(value) / USHRT_MAX; });
-  return image;
+  return decode_image(
+      {reinterpret_cast<const char*>(file.data.get()), static_cast<size_t>(file.size)},
+      in_quotes(path));
 }
 
 /// A name with its numbers padded, so that plain order is natural order.
@@ -85,10 +64,39 @@ std::vector<fs::path> list_images(const fs::path& folder) {
 
 }  // namespace
 
+Tensor decode_image(std::string_view file, const std::string& name) {
+  const auto* bytes = reinterpret_cast<const stbi_uc*>(file.data());
+  const int size = static_cast<int>(std::min<size_t>(file.size(), INT_MAX));
+  int width = 0;
+  int height = 0;
+  int channels = 0;
+  if (size == 0 || stbi_info_from_memory(bytes, size, &width, &height, &channels) == 0) {
+    fail<FileError>("{} is not a PNG or JPEG image; for a video, give a folder of its frames",
+                    name);
+  }
+  if (int64_t{width} * height > kMaxImagePixels) {
+    fail<FileError>("{} has {} x {} pixels, over the limit of {} million; scale it down", name,
+                    width, height, kMaxImagePixels / 1'000'000);
+  }
+  // Always with alpha: the channel count that stb reports leaves out a transparent colour.
+  constexpr int kChannels = 4;
+  const std::unique_ptr<stbi_us, decltype(&stbi_image_free)> pixels(
+      stbi_load_16_from_memory(bytes, size, &width, &height, &channels, kChannels),
+      &stbi_image_free);
+  if (!pixels) {
+    fail<FileError>("{} is damaged ({}); save it again", name, stbi_failure_reason());
+  }
+  Tensor image(DType::kFloat32, {height, width, kChannels});
+  std::transform(pixels.get(), pixels.get() + image.size(), image.values<float>().begin(),
+                 [](stbi_us value) { return static_cast<float>(value) / USHRT_MAX; });
+  return image;
+}
+
 Clip open_clip(const fs::path& path) {
   std::error_code ignored;
   const auto paths = fs::is_directory(path, ignored) ? list_images(path) : std::vector{path};
-  return {std::ssize(paths), [paths](int64_t index) { return read_image(paths.at(index)); }};
+  return {std::ssize(paths), [paths](int64_t index) { return read_image(paths.at(index)); },
+          fs::absolute(path, ignored)};
 }
 
 }  // namespace headscope

@@ -45,6 +45,12 @@ std::optional<TokenLayout> positional_layout(const AttentionInput& input,
 
 }  // namespace
 
+void check_sample(const std::optional<int64_t>& sample) {
+  if (sample && *sample < 1) {
+    fail("sample={} asks for no queries; give at least 1, or leave it out", *sample);
+  }
+}
+
 int64_t count_queries(std::span<const AttentionInput> slices) {
   if (slices.empty()) fail("there is no attention call to profile");
   const AttentionInput& first = slices.front();
@@ -76,9 +82,7 @@ ProfilePlan make_plan(std::span<const AttentionInput> slices, const ProfileOptio
     plan.probes.push_back({name, keys.resolve(plan.keys)});
   }
 
-  if (options.sample && *options.sample < 1) {
-    fail("sample={} asks for no queries; give at least 1, or leave it out", *options.sample);
-  }
+  check_sample(options.sample);
   plan.sampled = options.sample.has_value();
   const bool draws = plan.sampled && *options.sample < plan.queries;
   plan.rows =

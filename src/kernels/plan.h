@@ -43,6 +43,8 @@ struct SliceRows {
 
 [[nodiscard]] SliceRows rows_in_slice(const ProfilePlan& plan, const AttentionInput& slice);
 
+void check_sample(const std::optional<int64_t>& sample);
+
 /// A profile of the plan's size that holds only NaN.
 [[nodiscard]] Profile blank_profile(const ProfilePlan& plan);
 

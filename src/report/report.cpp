@@ -9,6 +9,7 @@
 #include "figures/colour_scale.h"
 #include "figures/embedded.h"
 #include "headscope/analysis.h"
+#include "headscope/diagnosis.h"
 #include "images/frames.h"
 #include "report/view.h"
 #include "store/file.h"
@@ -68,6 +69,26 @@ Json encode_facts(const Run& run) {
   return facts;
 }
 
+/// Its titles, then its rows.
+Json encode_table(const Table& table) {
+  Json rows = Json::array({table.columns});
+  for (int64_t index = 0; index < table.rows; ++index) {
+    Json& row = rows.emplace_back(Json::array());
+    for (const Cell& cell : table.row(index)) {
+      std::visit(
+          [&]<typename Value>(const Value& value) {
+            if constexpr (std::is_same_v<Value, std::monostate>) {
+              row.push_back(nullptr);
+            } else {
+              row.push_back(value);
+            }
+          },
+          cell);
+    }
+  }
+  return rows;
+}
+
 Json describe(const Run& run, const ReportOptions& options) {
   Json data = {{"title", options.title.empty() ? "Attention profile" : options.title},
                {"facts", encode_facts(run)},
@@ -78,6 +99,11 @@ Json describe(const Run& run, const ReportOptions& options) {
   }
   if (options.against != nullptr) {
     data["against"] = {{"name", options.against_name}, {"facts", encode_facts(*options.against)}};
+  }
+  if (has_guidance(run)) {
+    data["guidance"] = {{"findings", guidance_findings(run)},
+                        {"summary", encode_table(guidance_summary(run))},
+                        {"steps", encode_table(guidance_table(run))}};
   }
   std::vector<std::string> warnings = run.warnings;
   if (options.frames) {

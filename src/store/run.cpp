@@ -17,4 +17,12 @@ std::vector<Stream> Run::streams() const {
   return {found.begin(), found.end()};
 }
 
+std::map<std::pair<Stream, std::set<int>>, std::set<int>> PassTrace::blocks_by_skip() const {
+  std::map<std::pair<Stream, std::set<int>>, std::set<int>> blocks;
+  for (const auto& [site, heads] : skipped) {
+    blocks[{site.first, heads}].insert(site.second);
+  }
+  return blocks;
+}
+
 }  // namespace headscope

@@ -6,6 +6,7 @@
 #include "store/arrays.h"
 #include "store/run_format.h"
 #include "store/safetensors.h"
+#include "store/traces.h"
 
 namespace headscope {
 namespace {
@@ -141,6 +142,7 @@ Run read_run(const SafetensorsFile& file) {
   index.at("complete").get_to(run.complete);
   if (!index.at("sample").is_null()) run.sample = index.at("sample").get<int64_t>();
   index.at("warnings").get_to(run.warnings);
+  if (index.contains("guidance")) format::read_traces(index["guidance"], run);
   for (const Json& stage : index.at("stages")) {
     run.stages.push_back(
         {format::layout_from_json(stage.at("video")), format::layout_from_json(stage.at("audio"))});

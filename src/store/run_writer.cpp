@@ -6,6 +6,7 @@
 #include "headscope/run.h"
 #include "store/run_format.h"
 #include "store/safetensors.h"
+#include "store/traces.h"
 
 namespace headscope {
 namespace {
@@ -105,7 +106,8 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
                       {"warnings", run.warnings},
                       {"stages", format::stages_to_json(run.stages)},
                       {"head_lists", head_lists.lists()},
-                      {"arrays", listed}};
+                      {"arrays", listed},
+                      {"guidance", format::traces_to_json(run)}};
   const Metadata metadata = {{format::kVersionKey, std::to_string(kRunFormatVersion)},
                              {format::kIndexKey, dump_json(index)}};
   write_safetensors(path, std::move(tensors), metadata, progress);

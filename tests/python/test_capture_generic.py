@@ -307,7 +307,7 @@ def test_a_run_with_nothing_in_it_is_an_error(model):
         linear(tokens())
     with pytest.raises(hs.Error, match="ran step 0, pass cond"), hs.capture(model, steps="5"):
         model(tokens())
-    with pytest.raises(hs.Error, match="cannot capture a str"), hs.capture("model"):
+    with pytest.raises(hs.Error, match="cannot attach to a str"), hs.capture("model"):
         pass
 
 

@@ -193,6 +193,16 @@ def test_a_report_can_hold_one_stream(show):
     assert show(record(), streams="ca").locator("#stream option").all_inner_texts() == ["cross"]
 
 
+def test_the_guidance_diagnosis_is_shown(show):
+    pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer(perturbed_attn=False))
+    with hs.capture(pipeline, quiet=True) as run:
+        tiny_ltx2.generate(pipeline, grid=VIDEO, steps=2)
+    page, diagnosis = show(run), hs.guidance.diagnose(run)
+    assert page.locator("#findings li").all_inner_texts() == diagnosis.findings
+    page.click("text=Each step")
+    assert f"{diagnosis.rows[1]['video_term']:#.3g}" in page.inner_text("#guidance-steps")
+
+
 def test_a_sampled_run_says_so(show):
     page = show(record(sample=6))
     assert page.inner_text("#heatmap-title") == "entropy (sampled)"

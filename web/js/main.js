@@ -220,6 +220,7 @@ function renderHeader() {
 }
 
 renderHeader();
+renderGuidance();
 loadVideo().then(() => {
   listen();
   render();

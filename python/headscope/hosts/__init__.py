@@ -2,13 +2,15 @@
 
 from torch import nn
 
-from .. import _core
 from .._core import Error
-from .base import Host, Outline, Site
-from .diffusers_ltx2 import DiffusersLtx2Host, is_ltx2_transformer
+from .base import Attend, Host, Outline, Place, Site
+from .diffusers_ltx2 import DiffusersLtx2Host
 from .generic import GenericHost
+from .hooked import is_a
+from .ltx_core import LtxCoreHost
+from .ltx_pipelines import LtxPipelineHost, model_makers
 
-__all__ = ["Host", "Outline", "Site", "host_for"]
+__all__ = ["Attend", "Host", "Outline", "Place", "Site", "host_for"]
 
 
 def _denoiser_of(model: object) -> nn.Module:
@@ -16,16 +18,22 @@ def _denoiser_of(model: object) -> nn.Module:
         if isinstance(candidate, nn.Module):
             return candidate
     raise Error(
-        f"cannot capture a {type(model).__name__}; give a torch.nn.Module, "
-        "or a pipeline that has one as .transformer or .unet"
+        f"cannot attach to a {type(model).__name__}; give a torch.nn.Module, a pipeline that has "
+        "one as .transformer or .unet, or one of ltx_pipelines"
     )
 
 
-def host_for(model: object, layout: _core.TokenLayout | None) -> Host:
+def host_for(model: object) -> Host:
+    if model_makers(model):
+        return LtxPipelineHost(model)
     module = _denoiser_of(model)
-    transformers = [part for part in module.modules() if is_ltx2_transformer(part)]
+    transformers = [
+        part for part in module.modules() if is_a(part, "LTX2VideoTransformer3DModel", "LTXModel")
+    ]
     if not transformers:
-        return GenericHost(module, layout)
+        return GenericHost(module)
     if len(transformers) > 1:
-        raise Error("the model holds several LTX-2 transformers; capture one of them")
-    return DiffusersLtx2Host(module, transformers[0], layout)
+        raise Error("the model holds several LTX-2 transformers; give one of them")
+    if is_a(transformers[0], "LTXModel"):
+        return LtxCoreHost(module)
+    return DiffusersLtx2Host(module, transformers[0])

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from .. import _core
 from .._call import Call
 from .._core import Stream
-from .base import Site
+from .base import Place, Site
 from .blocks import CONTEXT_NAMES, Blocks
 from .hooked import HookedHost, Visit
+from .sampler import has_twin_halves
 
 _TIMESTEP_NAMES = ("timestep", "timesteps", "t", "time", "sigma", "sigmas")
 
@@ -44,19 +45,18 @@ def _has_cache(visit: Visit) -> bool:
     return any("cache" in name or "past" in name for name in given)
 
 
-def _has_twin_halves(batch: Tensor) -> bool:
-    return batch.ndim > 0 and torch.equal(*batch.tensor_split(2))
+def _is_too_wide(call: Call) -> bool:
+    return bool(max(call.q.shape[3], call.values.shape[3]) > _core.MAX_HEAD_SIZE)
 
 
 class GenericHost(HookedHost):
     name = "pytorch"
     streams: tuple[Stream, ...] = (Stream.self, Stream.cross)
 
-    def __init__(self, outer: nn.Module, layout: _core.TokenLayout | None) -> None:
+    def __init__(self, outer: nn.Module) -> None:
         model = outer._modules.get("_orig_mod") or outer
         watched = [part for part in model.modules() if not isinstance(part, torch.jit.ScriptModule)]
         super().__init__(outer, model, watched)
-        self._layout = layout
         self._blocks = Blocks(model)
         self._owners: dict[Site, nn.Module] = {}
         self._calls: list[_core.CallShape] = []
@@ -68,7 +68,6 @@ class GenericHost(HookedHost):
     def begin_forward(self, visit: Visit) -> None:
         arguments = visit.arguments()
         forward = self.sampler.begin_forward()
-        forward.layouts = _core.Stage(self._layout, None)
         inputs = [value for value in arguments.values() if isinstance(value, Tensor)]
         forward.input_shape = list(inputs[0].shape[1:]) if inputs else []
         timesteps = (_highest(arguments.get(name)) for name in _TIMESTEP_NAMES)
@@ -83,7 +82,7 @@ class GenericHost(HookedHost):
         pipeline = self.sampler.pipeline
         if pipeline is None:
             return
-        guides = self.sampler.guides or (bool(inputs) and _has_twin_halves(inputs[0]))
+        guides = self.sampler.guides or (bool(inputs) and has_twin_halves(inputs[0]))
         if guides and self.sampler.context in (None, "cond_uncond"):
             self.listener.warn(
                 "the pipeline uses guidance but does not say which rows are which, so all are "
@@ -105,13 +104,32 @@ class GenericHost(HookedHost):
     def may_be_sliced(self, visit: Visit) -> bool:
         return not self._blocks.is_cross(visit.module)
 
+    def _site_of(self, module: nn.Module, stream: Stream) -> Site:
+        site = (stream, self._blocks.number(module))
+        if self._owners.get(site, module) is not module:
+            site = (stream, self._blocks.separate(module))
+        return site
+
+    def locate(self, visit: Visit, call: Call) -> Place | None:
+        if _is_too_wide(call):
+            return None
+        queries, keys = call.q.shape[1], call.k.shape[1]
+        # Slices are known for certain only once all have come; the module's input hints at them.
+        own = next(iter(visit.arguments().values()), None)
+        is_slice = queries < keys and isinstance(own, Tensor) and own.shape[1:2] == (keys,)
+        stream = self._stream_of(visit, keys if is_slice else queries, keys)
+        site = self._site_of(visit.module, stream)
+        if not is_slice or stream is Stream.cross:
+            return Place(*site)
+        first = visit.queries_edited % keys
+        visit.queries_edited += queries
+        return Place(*site, first, keys)
+
     def attention(self, visit: Visit, slices: Sequence[Call]) -> None:
         module = visit.module
         first = slices[0]
         stream = self._stream_of(visit, sum(call.q.shape[1] for call in slices), first.k.shape[1])
-        site = (stream, self._blocks.number(module))
-        if self._owners.get(site, module) is not module:
-            site = (stream, self._blocks.separate(module))
+        site = self._site_of(module, stream)
         if self._owners.setdefault(site, module) is not module or site in visit.sites:
             self.listener.warn(
                 f"{stream.name} block {site[1]} ({self._blocks.path(module)}) has several "
@@ -119,13 +137,13 @@ class GenericHost(HookedHost):
             )
         visit.sites.append(site)
 
-        if max(x.shape[3] for x in (first.q, first.v) if x is not None) > _core.MAX_HEAD_SIZE:
+        if _is_too_wide(first):
             self.listener.warn(
                 f"block {site[1]} is left out: its head size is over {_core.MAX_HEAD_SIZE}"
             )
             return
-        self._calls.append(_core.CallShape(*site, [call.native() for call in slices]))
-        self.listener.attention(site, slices, None)
+        self._calls.append(Place(*site).shape(slices))
+        self.listener.attention(Place(*site), slices, None)
 
     def end_visit(self, visit: Visit, output: Any) -> Any:
         module = visit.module
@@ -135,12 +153,17 @@ class GenericHost(HookedHost):
             )
         if module not in self._fused or any(part.training for part in module.modules()):
             return None
+        if self.listener.steers:
+            return None
         # Unwatched, these take a fused path that calls no SDPA and rounds differently. Running
         # them again is the only way to keep the model's output the same to the bit.
         return self.run_unobserved(visit)
 
     def _outline(self) -> _core.StageOutline:
-        self.listener.name_blocks({site: self._blocks.path(m) for site, m in self._owners.items()})
+        paths: dict[str, dict[int, str]] = {}
+        for (stream, block), module in self._owners.items():
+            paths.setdefault(stream.name, {})[block] = self._blocks.path(module)
+        self.listener.describe({"blocks": paths})
         return _core.StageOutline(self._blocks.count, self._calls, self.sampler.steps, [])
 
     def end_forward(self) -> None:

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from .. import _core
 from .._call import Call
-from .base import Listener, Site
+from .base import Attend, Listener, Place, Site
 from .sampler import Sampler
 from .sdpa import SdpaMode, hold, join_slices
 
@@ -27,6 +28,7 @@ class Visit:
     sites: list[Site] = dataclasses.field(default_factory=list)
     """Those recorded in it so far."""
     possible_slices: list[Call] = dataclasses.field(default_factory=list)
+    queries_edited: int = 0
 
     def arguments(self) -> dict[str, Any]:
         """The arguments by name, as far as the class's `forward` names them."""
@@ -34,7 +36,7 @@ class Visit:
         return dict(zip(parameters, self.args, strict=False)) | self.kwargs
 
 
-class _Hook:
+class Hook:
     """Does nothing in a copy of the model, so that one can be made or saved during a capture."""
 
     def __init__(self, action: Callable[..., Any] | None = None) -> None:
@@ -44,7 +46,12 @@ class _Hook:
         return None if self._action is None else self._action(*arguments)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Hook, ()
+        return Hook, ()
+
+
+def is_a(instance: object, *class_names: str) -> bool:
+    """By name, so that no host's package need be imported."""
+    return any(base.__name__ in class_names for base in type(instance).__mro__)
 
 
 def _is_compiled(module: nn.Module) -> bool:
@@ -56,10 +63,10 @@ def _is_compiled(module: nn.Module) -> bool:
 
 
 class HookedHost(ABC):
-    """A host whose attention is PyTorch's scaled_dot_product_attention.
+    """`model` is the module whose calls are the forwards, and `outer` what the user gave."""
 
-    `model` is the module whose calls are the forwards, and `outer` what the user gave.
-    """
+    watches_sdpa = True
+    """Otherwise the host finds the attention calls in its own way."""
 
     listener: Listener
     _attached: ClassVar[list["HookedHost"]] = []
@@ -70,12 +77,16 @@ class HookedHost(ABC):
         self._outer = outer
         self._watched = [module for module in watched if module is not model]
         self._hooks: dict[nn.Module, list[torch.utils.hooks.RemovableHandle]] = {}
-        self._mode = SdpaMode(self._observe)
+        self._mode = SdpaMode(self._intercept)
         self._visits: list[Visit] = []
         self._thread: int | None = None
 
     @abstractmethod
     def begin_forward(self, visit: Visit) -> None: ...
+
+    @abstractmethod
+    def locate(self, visit: Visit, call: Call) -> Place | None:
+        """Where a call lies that is about to run, if it can be edited."""
 
     @abstractmethod
     def attention(self, visit: Visit, slices: Sequence[Call]) -> None: ...
@@ -89,9 +100,26 @@ class HookedHost(ABC):
     @abstractmethod
     def may_be_sliced(self, visit: Visit) -> bool: ...
 
+    def begin_visit(self, visit: Visit) -> None:
+        """May change the module's keyword arguments."""
+        return
+
     def end_visit(self, visit: Visit, output: Any) -> Any:
         """May return an output to stand in for the module's."""
         return None
+
+    @property
+    def subject(self) -> object:
+        return self.model
+
+    def watched_modules(self) -> set[nn.Module]:
+        return {self.model, *self._watched}
+
+    def structure(self) -> _core.StageOutline | None:
+        return None
+
+    def present_visit(self) -> Visit | None:
+        return self._visits[-1] if self._in_forward() else None
 
     def describe_model(self) -> dict[str, Any]:
         described: dict[str, Any] = {"name": type(self.model).__name__}
@@ -111,7 +139,7 @@ class HookedHost(ABC):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
                 listener.warn(
                     "the model is compiled, and compilation hides attention calls; it runs "
-                    "uncompiled during the capture, so its output may differ by rounding"
+                    "uncompiled meanwhile, so its output may differ by rounding"
                 )
             stack.enter_context(self.sampler.attached())
             stack.callback(self._reset)
@@ -137,18 +165,18 @@ class HookedHost(ABC):
             yield
         finally:
             self._add_hooks(parts)
-            if self._in_forward():
+            if self._in_forward() and self.watches_sdpa:
                 self._mode.start()
 
     def _add_hooks(self, modules: Iterable[nn.Module]) -> None:
         for module in modules:
             self._hooks[module] = [
-                module.register_forward_pre_hook(_Hook(self._enter), with_kwargs=True),
-                module.register_forward_hook(_Hook(self._leave), prepend=True),
+                module.register_forward_pre_hook(Hook(self._enter), with_kwargs=True),
+                module.register_forward_hook(Hook(self._leave), prepend=True),
             ]
             if module is self.model:
                 self._hooks[module].append(
-                    module.register_forward_hook(_Hook(self._end), always_call=True)
+                    module.register_forward_hook(Hook(self._end), always_call=True)
                 )
 
     def _remove_hooks(self, modules: Iterable[nn.Module]) -> None:
@@ -164,29 +192,34 @@ class HookedHost(ABC):
     def _in_forward(self) -> bool:
         return self._thread == threading.get_ident()
 
-    def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        visit = Visit(module, args, kwargs)
+    def _enter(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        visit = Visit(module, args, dict(kwargs))
         if module is self.model and (self._thread is None or self._in_forward()):
             self._reset()  # KeyboardInterrupt skips even the hooks that are always called.
             self.begin_forward(visit)
             self._thread = threading.get_ident()
-            self._mode.start()
+            if self.watches_sdpa:
+                self._mode.start()
         if self._in_forward():
             self._visits.append(visit)
+            self.begin_visit(visit)
         elif self.is_attention(module) and torch._C._current_graph_task_id() < 0:  # Not a backward.
             self.listener.warn(
-                "some attention ran outside a call of the captured model, or on a second thread "
-                "beside one, and is not recorded; capture the part of the model that is called"
+                "some attention ran outside a call of the model, or on a second thread "
+                "beside one, and is not seen; give the part of the model that is called"
             )
+        return args, visit.kwargs
 
-    def _observe(self, call: Call) -> None:
-        if not self._in_forward():
-            return
-        visit = self._visits[-1]
+    def _intercept(self, call: Call, attend: Attend) -> Tensor:
+        if (visit := self.present_visit()) is None:
+            return attend(call)
+        place = self.locate(visit, call) if self.listener.steers else None
+        call, output = self.listener.edit(place, call, attend)
         if call.q.shape[1] < call.k.shape[1] and self.may_be_sliced(visit):
             visit.possible_slices.append(hold(call, visit.possible_slices))
         else:
             self.attention(visit, [call])
+        return output
 
     def _leave(self, module: nn.Module, args: object, output: Any) -> Any:
         if not self._in_forward() or all(visit.module is not module for visit in self._visits):

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from .. import _core
 
@@ -26,6 +27,11 @@ def _calling_pipeline() -> Any:
                 return owner
         frame = frame.f_back
     return None
+
+
+def has_twin_halves(batch: Tensor) -> bool:
+    """As the latents of a classifier-free guidance batch have."""
+    return batch.ndim > 0 and torch.equal(*batch.tensor_split(2))
 
 
 class _ContextSpy:

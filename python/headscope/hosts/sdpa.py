@@ -1,6 +1,7 @@
-"""Sees calls of scaled_dot_product_attention, and leaves their results alone."""
+"""Intercepts calls of scaled_dot_product_attention."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,17 +10,23 @@ import torch.nn.functional as F
 from torch import Tensor, overrides
 
 from .._call import Call
+from .base import Attend
 
 _SDPA = torch._C._nn.scaled_dot_product_attention
 _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 
 
+def autocast_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which attention would take a tensor."""
+    device = tensor.device.type
+    if torch.amp.autocast_mode.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return tensor.dtype
+
+
 def _as_call(arguments: dict[str, Any]) -> Call:
     """From SDPA's [..., heads, tokens, dim] to [batch, tokens, heads, dim]."""
-    tensors = [arguments[name].detach() for name in ("query", "key", "value")]
-    device = tensors[0].device.type
-    if torch.amp.autocast_mode.is_autocast_available(device) and torch.is_autocast_enabled(device):
-        tensors = [tensor.to(torch.get_autocast_dtype(device)) for tensor in tensors]
+    tensors = [arguments[name].to(autocast_dtype(arguments[name])) for name in _PARAMETERS[:3]]
     rank = max(tensor.ndim for tensor in tensors)
 
     def with_heads(tensor: Tensor) -> Tensor:
@@ -40,18 +47,25 @@ def _as_call(arguments: dict[str, Any]) -> Call:
         q,
         k,
         v,
-        mask=None if mask is None else with_one_batch_axis(with_heads(mask.detach())),
+        mask=None if mask is None else with_one_batch_axis(with_heads(mask)),
         scale=arguments.get("scale"),
         causal=arguments.get("is_causal", False),
     )
 
 
-class SdpaMode(overrides.TorchFunctionMode):
-    """Tells `observe` of each call on this thread, between `start` and `stop`."""
+def _as_result(output: Tensor, arguments: dict[str, Any]) -> Tensor:
+    """From [batch, queries, heads, dim] to the shape that SDPA gives."""
+    shapes = [reversed(arguments[name].shape[:-2]) for name in _PARAMETERS[:3]]
+    leading = [max(sizes) for sizes in itertools.zip_longest(*shapes, fillvalue=1)]
+    return output.transpose(1, 2).reshape(*reversed(leading), output.shape[1], output.shape[3])
 
-    def __init__(self, observe: Callable[[Call], None]) -> None:
+
+class SdpaMode(overrides.TorchFunctionMode):
+    """Lets `intercept` compute each call on this thread, between `start` and `stop`."""
+
+    def __init__(self, intercept: Callable[[Call, Attend], Tensor]) -> None:
         super().__init__()
-        self._observe = observe
+        self._intercept = intercept
 
     def start(self) -> None:
         overrides._push_mode(self)
@@ -75,12 +89,27 @@ class SdpaMode(overrides.TorchFunctionMode):
         if func is F.multi_head_attention_forward and hasattr(overrides, "redispatch_function"):
             with self:  # A mode is off inside the function it handles, and SDPA is in there.
                 return overrides.redispatch_function(func, types, args, kwargs)
-        result = func(*args, **kwargs)
-        if func is _SDPA:
-            arguments = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
-            if not arguments["query"].is_nested and result.numel() > 0:
-                self._observe(_as_call(arguments))
-        return result
+        if func is not _SDPA:
+            return func(*args, **kwargs)
+        arguments = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+        tensors = [arguments[name] for name in _PARAMETERS[:3]]
+        if any(tensor.is_nested or tensor.ndim < 2 or tensor.numel() == 0 for tensor in tensors):
+            return func(*args, **kwargs)
+        own = _as_call(arguments)
+
+        def attend(call: Call) -> Any:
+            if call is own:
+                result = func(*args, **kwargs)
+                return result.reshape(len(own.q), -1, *result.shape[-2:]).transpose(1, 2)
+            q, k, v = (tensor.transpose(1, 2) for tensor in (call.q, call.k, call.values))
+            dropout = arguments.get("dropout_p", 0.0)
+            grouped = q.shape[1] != k.shape[1]
+            result = func(
+                q, k, v, call.mask, dropout, call.causal, scale=call.scale, enable_gqa=grouped
+            )
+            return result.transpose(1, 2)
+
+        return _as_result(self._intercept(own, attend), arguments)
 
 
 def hold(call: Call, earlier: Sequence[Call]) -> Call:
@@ -89,8 +118,8 @@ def hold(call: Call, earlier: Sequence[Call]) -> Call:
     if earlier and torch.equal(call.k.nan_to_num(), earlier[-1].k.nan_to_num()):
         k, v = earlier[-1].k, earlier[-1].v
     else:
-        k, v = call.k.clone(), None if call.v is None else call.v.clone()
-    return dataclasses.replace(call, q=call.q.clone(), k=k, v=v)
+        k, v = call.k.detach().clone(), call.values.detach().clone()
+    return dataclasses.replace(call, q=call.q.detach().clone(), k=k, v=v)
 
 
 def join_slices(calls: Sequence[Call]) -> Iterator[list[Call]]:

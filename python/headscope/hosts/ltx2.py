@@ -1,0 +1,207 @@
+"""What all implementations of LTX-2 share: six attentions a block, and how guidance skips them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _core
+from .._call import Call
+from .._core import Modality, Pass, Stream
+from .base import Place, Site
+from .hooked import HookedHost, Visit
+from .sdpa import autocast_dtype
+
+MODULE_NAMES = {
+    Stream.video_self: "attn1",
+    Stream.video_text: "attn2",
+    Stream.audio_self: "audio_attn1",
+    Stream.audio_text: "audio_attn2",
+    Stream.audio_to_video: "audio_to_video_attn",
+    Stream.video_to_audio: "video_to_audio_attn",
+}
+SELF_STREAMS = (Stream.video_self, Stream.audio_self)
+CROSS_MODAL_STREAMS = (Stream.audio_to_video, Stream.video_to_audio)
+
+Size = tuple[int, int, int]
+"""Batch, queries and keys."""
+
+
+def _rising_run(values: list[float]) -> int:
+    return next((i for i in range(1, len(values)) if values[i] <= values[i - 1]), len(values))
+
+
+def grid_from_positions(positions: Tensor) -> tuple[int, int, int]:
+    """From [batch, 3, tokens, 2] patch bounds. Appended tokens break the run of frames."""
+    starts, tops, lefts = positions[0, :, :, 0].tolist()
+    ends = positions[0, 0, :, 1].tolist()
+    columns = _rising_run(lefts)
+    rows = _rising_run(tops[::columns])
+    frames, size = 1, rows * columns
+    while (frames + 1) * size <= len(starts):
+        if not math.isclose(starts[frames * size], ends[frames * size - 1], abs_tol=1e-4):
+            break
+        frames += 1
+    return frames, rows, columns
+
+
+def with_appended(grid: Sequence[int], tokens: int) -> _core.TokenLayout:
+    frames, rows, columns = grid
+    return _core.TokenLayout(frames, rows, columns, 0, max(tokens - math.prod(grid), 0))
+
+
+def call_sizes(latents: Sequence[Tensor | None], texts: Sequence[Any]) -> dict[Stream, Size]:
+    """From the video's and the audio's [batch, tokens, width], and their texts'."""
+    video, audio = latents
+    sides = {
+        Stream.video_self: (video, video),
+        Stream.video_text: (video, texts[0]),
+        Stream.audio_self: (audio, audio),
+        Stream.audio_text: (audio, texts[1]),
+        Stream.audio_to_video: (video, audio),
+        Stream.video_to_audio: (audio, video),
+    }
+    return {
+        stream: (queries.shape[0], queries.shape[1], keys.shape[1])
+        for stream, (queries, keys) in sides.items()
+        if queries is not None and keys is not None and queries.numel() * keys.numel() > 0
+    }
+
+
+class Ltx2Host(HookedHost):
+    """`transformer` has the blocks, and `model` is it or the wrapper that is given whole inputs."""
+
+    streams: tuple[Stream, ...] = tuple(MODULE_NAMES)
+
+    def __init__(self, outer: nn.Module, model: nn.Module, transformer: Any) -> None:
+        self.sites: dict[nn.Module, Site] = {
+            getattr(block, name): (stream, index)
+            for index, block in enumerate(transformer.transformer_blocks)
+            for stream, name in MODULE_NAMES.items()
+            if hasattr(block, name)
+        }
+        super().__init__(outer, model, self.sites)
+        self.blocks = len(transformer.transformer_blocks)
+        self.sizes: dict[Stream, Size] = {}
+        self.left_out: set[Site] = set()
+        self._forward = _core.Forward()
+
+    def announce(self, forward: _core.Forward, latents: Tensor, steps: int | None) -> None:
+        """Starts a forward whose `sizes` and `left_out` are set."""
+        self._forward = forward
+        self.listener.begin_forward(forward)
+        dtype = autocast_dtype(latents)
+        self.listener.outline(lambda: self._outline(self.sizes, dtype, steps))
+
+    def structure(self) -> _core.StageOutline:
+        return self._outline(dict.fromkeys(self.streams, (1, 1, 1)), torch.float32, None)
+
+    def _outline(
+        self, sizes: dict[Stream, Size], dtype: torch.dtype, steps: int | None
+    ) -> _core.StageOutline:
+        calls = []
+        module: Any
+        for module, (stream, block) in self.sites.items():
+            if stream not in sizes:
+                continue
+            batch, queries, keys = sizes[stream]
+            heads = (module.heads, getattr(module, "head_dim", None) or module.dim_head)
+            q, k = (
+                torch.empty(batch, tokens, *heads, dtype=dtype, device="meta")
+                for tokens in (queries, keys)
+            )
+            calls.append(Place(stream, block).shape([Call(q, k, k)]))
+        guiders = [guider for guider in self._forward.guiders if guider is not None]
+        later = [
+            one
+            for one in (Pass.uncond, Pass.perturbed, Pass.isolated)
+            if one not in self._forward.passes and any(guider.weight(one) for guider in guiders)
+        ]
+        return _core.StageOutline(self.blocks, calls, steps, later)
+
+    def is_attention(self, module: nn.Module) -> bool:
+        return module in self.sites
+
+    def may_be_sliced(self, visit: Visit) -> bool:
+        return visit.module in self.sites and self.sites[visit.module][0] in SELF_STREAMS
+
+    def begin_visit(self, visit: Visit) -> None:
+        if self.may_be_sliced(visit) and self.listener.replaces_stg():
+            for name, plain in (("perturbation_mask", None), ("all_perturbed", False)):
+                if name in visit.kwargs:
+                    visit.kwargs[name] = plain
+
+    def _is_own(self, visit: Visit, call: Call, queries: int) -> bool:
+        """Whether a call that reaches this many queries can be the module's own attention."""
+        batch, all_queries, keys = self.sizes[self.sites[visit.module][0]]
+        shape = (call.q.shape[0], call.k.shape[1], call.q.shape[2])
+        return shape == (batch, keys, visit.module.heads) and queries <= all_queries
+
+    def locate(self, visit: Visit, call: Call) -> Place | None:
+        first, count = visit.queries_edited, call.q.shape[1]
+        if visit.module not in self.sites or not self._is_own(visit, call, first + count):
+            return None
+        site = self.sites[visit.module]
+        all_queries = self.sizes[site[0]][1]
+        if count < all_queries and not self.may_be_sliced(visit):
+            return None
+        visit.queries_edited += count
+        return Place(*site, first, all_queries)
+
+    def attention(self, visit: Visit, slices: Sequence[Call]) -> None:
+        if (site := self.sites.get(visit.module)) is None:
+            return
+        queries = sum(call.q.shape[1] for call in slices)
+        is_whole = queries == self.sizes[site[0]][1]
+        if visit.sites or not is_whole or not self._is_own(visit, slices[0], queries):
+            self.listener.warn(
+                f"{site[0].name} makes attention calls besides its own; those are left out"
+            )
+            return
+        visit.sites.append(site)
+        self.listener.attention(Place(*site), slices, self.thrown_away(visit))
+
+    def obeys_stg(self, module: nn.Module) -> bool:
+        return True
+
+    def pass_of_row(self, row: int) -> Pass:
+        return self._forward.passes[min(row, len(self._forward.passes) - 1)]
+
+    def thrown_away(self, visit: Visit) -> Pass | None:
+        """The pass whose rows the module computes and then replaces."""
+        keep = visit.kwargs.get("perturbation_mask")
+        if keep is None or not self.obeys_stg(visit.module):
+            return None
+        rows = (keep != 1).reshape(len(keep), -1).any(1).nonzero()
+        return self.pass_of_row(int(rows[0])) if len(rows) > 0 else None
+
+    def end_visit(self, visit: Visit, output: Any) -> Any:
+        if visit.module is self.model and self.listener.records:
+            self.report_predictions(visit, output)
+        if (site := self.sites.get(visit.module)) is None:
+            return None
+        if self.obeys_stg(visit.module) and bool(visit.kwargs.get("all_perturbed")):
+            self.left_out.add(site)
+        return self.listener.edit_module(site, output) if site[0] in CROSS_MODAL_STREAMS else None
+
+    def report_predictions(self, visit: Visit, output: Any) -> None:
+        raise NotImplementedError
+
+    def report_denoised(
+        self, modality: Modality, latents: Tensor, velocity: Tensor, sigmas: Tensor
+    ) -> None:
+        """`sigmas` has one for each row or token. Appended tokens are not part of the video."""
+        layout = getattr(self._forward.layouts, modality.name)
+        if layout is None or velocity.shape != latents.shape:
+            return
+        sigmas = sigmas.to(latents.device).reshape(len(sigmas) if sigmas.ndim else 1, -1, 1)
+        denoised = latents.detach().float() - sigmas * velocity.detach().float()
+        self.listener.prediction(modality, denoised[:, : layout.tokens - layout.extra_after])
+
+    def end_forward(self) -> None:
+        for site in self.left_out:
+            self.listener.skipped(site)
+        running = [site for site in self.sites.values() if site[0] in self.sizes]
+        self.listener.end_forward([site for site in running if site not in self.left_out])
