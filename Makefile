@@ -44,6 +44,7 @@ format: .venv/ready
 bench: build
 	@scripts/system-packages.sh test
 	$(VENV)/python benchmarks/bench.py
+	$(VENV)/python benchmarks/steer.py
 	$(VENV)/python benchmarks/scale.py
 
 gallery: build

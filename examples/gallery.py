@@ -64,6 +64,16 @@ def audio_figure() -> hs.Figure:
     return hs.region_probe(run, (0, 0, 0.5, 0.5)).plot(height=320)
 
 
+def guidance_figures() -> dict[str, hs.Figure]:
+    stg, isolated = ("video_self", "audio_self"), ("audio_to_video", "video_to_audio")
+    samples = [{}, dict.fromkeys(stg, 28), dict.fromkeys(isolated, "all")]
+    weights = hs.guidance.reference_weights(planted.ball_masks(), planted.GRID, strength=0.8)
+    return {
+        "keep-mask": hs.guidance.KeepMask(samples).plot(),
+        "reference": hs.guidance.plot_weights(weights, frames=planted.video(), cell_size=77),
+    }
+
+
 def photograph_report(run: hs.Run, photograph: Image.Image, path: Path) -> None:
     """Paints a zone over the eyes, opens the best head and selects the ranking."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -96,6 +106,7 @@ def main(folder: Path) -> None:
     photograph = dinov2.load_photograph()
     run = dinov2.profile_photograph(photograph)
     figures = trained_figures(run, photograph) | video_figures() | {"region": audio_figure()}
+    figures |= guidance_figures()
     for name, figure in figures.items():
         figure.save(folder / f"{name}.png")
     photograph_report(run, photograph, folder / "report.png")

@@ -42,6 +42,7 @@ def make_transformer(blocks: int = 2, heads: int = 2, **config: Any) -> LTX2Vide
 
 def make_pipeline(transformer: LTX2VideoTransformer3DModel, kind: type = LTX2Pipeline) -> Any:
     """It has no text encoder or vocoder, so it takes embeddings and gives latents."""
+    torch.manual_seed(0)
     connectors = LTX2TextConnectors(
         caption_channels=TEXT_WIDTH,
         text_proj_in_factor=1,
@@ -81,13 +82,20 @@ def make_pipeline(transformer: LTX2VideoTransformer3DModel, kind: type = LTX2Pip
 
 
 def generate(
-    pipeline: Any, grid: tuple[int, int, int], steps: int, videos: int = 1, **options: Any
+    pipeline: Any,
+    grid: tuple[int, int, int],
+    steps: int,
+    videos: int = 1,
+    prompt: int = 0,
+    **options: Any,
 ) -> Any:
-    """Denoises a latent of frames x rows x columns for a made-up prompt, with full guidance."""
+    """Denoises a latent of frames x rows x columns with full guidance. `prompt` picks a
+    made-up prompt, and changes nothing else."""
     generator = torch.Generator().manual_seed(0)
     frames, rows, columns = grid
+    text = torch.randn(videos, TEXT_TOKENS, TEXT_WIDTH, generator=generator)
     settings = {
-        "prompt_embeds": torch.randn(videos, TEXT_TOKENS, TEXT_WIDTH, generator=generator),
+        "prompt_embeds": text.roll(prompt, -1),
         "negative_prompt_embeds": torch.randn(videos, TEXT_TOKENS, TEXT_WIDTH, generator=generator),
         "prompt_attention_mask": torch.ones(videos, TEXT_TOKENS, dtype=torch.long),
         "negative_prompt_attention_mask": torch.ones(videos, TEXT_TOKENS, dtype=torch.long),

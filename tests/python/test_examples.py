@@ -7,6 +7,7 @@ from transformers import AutoModel
 import demo
 import dinov2
 import headscope as hs
+import workflows
 from support import assert_close, column, entropy_of
 
 
@@ -39,3 +40,20 @@ def test_dinov2_matches_transformers_own_attention_weights(tmp_path):
         expected = weights[row["block"], row["head"]].mean(0)
         assert_close(run.key_map(row["block"], row["head"]), expected, 1e-5)
     assert_close(run.attention_map(11, 2), weights[11, 2])
+
+
+@pytest.mark.parametrize(
+    ("workflow", "files", "words"),
+    [
+        (workflows.profile, ["entropy.png", "evolution.png", "profile.html"], "CFG"),
+        (workflows.freeze, ["freeze.json", "reference.safetensors"], "changed the video by"),
+        (workflows.transfer, ["source.safetensors"], "of the way"),
+    ],
+)
+def test_workflows(workflow, files, words, tmp_path, capsys):
+    workflow(workflows.make_pipeline(), tmp_path)
+    assert all((tmp_path / name).exists() for name in files)
+    printed = capsys.readouterr().out
+    assert words in printed
+    assert " 0.0%" not in printed
+    assert " 0.00%" not in printed
