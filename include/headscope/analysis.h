@@ -88,6 +88,9 @@ struct MapPart {
 /// One row for each stage, stream and pass: what the run holds.
 [[nodiscard]] Table contents_table(const Run& run);
 
+/// One row for each stage, stream, pass and block that keeps q and k.
+[[nodiscard]] Table kept_table(const Run& run);
+
 /// What made the run, as pairs of a label and a line of text.
 [[nodiscard]] std::vector<std::pair<std::string, std::string>> run_facts(const Run& run);
 

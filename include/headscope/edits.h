@@ -37,6 +37,7 @@ struct Edit {
   std::string stages = "all";
   std::optional<std::string> passes = {};  ///< Default: those of the source, or else all.
   std::string rows = "all";                ///< Of a forward's whole batch.
+  std::optional<int> batch = {};           ///< If given, the rows that every forward must have.
   std::optional<ZoneMask> zone = {};       ///< Only the queries inside it.
 
   // Scale.
@@ -71,6 +72,10 @@ inline constexpr int kRecipeVersion = 1;
 
 /// A JSON file. Sources and mask files are named relative to it; other masks are written into it.
 void save_recipe(const std::vector<Edit>& edits, const std::filesystem::path& path);
-[[nodiscard]] std::vector<Edit> load_recipe(const std::filesystem::path& path);
+
+/// `vet` gets each path that the recipe names before it is opened, and returns the path to open.
+using VetPath = std::function<std::filesystem::path(const std::filesystem::path&)>;
+[[nodiscard]] std::vector<Edit> load_recipe(const std::filesystem::path& path,
+                                            const VetPath& vet = {});
 
 }  // namespace headscope

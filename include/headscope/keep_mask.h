@@ -31,7 +31,7 @@ class KeepMask {
   [[nodiscard]] bool any_in_batch(Stream type, int block) const;
   [[nodiscard]] bool all_in_batch(Stream type, int block) const;
 
-  /// The skips that apply it to every forward.
+  /// The skips that apply it to every forward. One sample stands for a batch of any size.
   [[nodiscard]] std::vector<Edit> edits() const;
 
  private:

@@ -57,6 +57,9 @@ struct Maps {
 /// One map for each name among the labels: the mean of its heads, passing over NaN.
 [[nodiscard]] Maps mean_over_heads(const Maps& maps);
 
+/// With rows and columns `factor` times fewer, each token the mean of its area.
+[[nodiscard]] Maps pooled_maps(const Maps& maps, int factor);
+
 struct Word {
   std::string name;
   std::optional<std::string> tokens = {};  ///< An index list. Default: the probe of that name.

@@ -95,6 +95,9 @@ struct Run {
 
   /// The streams that have records, in their usual order.
   [[nodiscard]] std::vector<Stream> streams() const;
+
+  /// Of all its arrays, wherever they are held.
+  [[nodiscard]] int64_t byte_size() const;
 };
 
 /// Throws UsageError if saving there would replace tensors that are not a run, such as weights.

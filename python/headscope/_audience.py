@@ -73,6 +73,10 @@ class Audience:
             if member.layout is not None:
                 own.layouts = _core.Stage(member.layout, forward.layouts.audio)
             member.begin_forward(own)
+        if sum(steerer.native.weights_references() for steerer in self._steerers) > 1:
+            raise Error(
+                "references lie in the order in which one steer lists them; give it them all"
+            )
         for session in self._sessions:
             session.name_edits([name for one in self._steerers for name in one.descriptions])
 
@@ -143,7 +147,7 @@ def _check_apart(host: Host, member: Member) -> None:
     for other in _audiences.values():
         steers = other.steers or isinstance(member, Steerer)
         is_same = other.host.subject is host.subject
-        if steers and not is_same and other.host.watched_modules() & host.watched_modules():
+        if steers and not is_same and other.host.watched() & host.watched():
             raise Error(
                 "steer and capture cannot take a model and a part of it; give both the same"
             )

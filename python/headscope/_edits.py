@@ -60,6 +60,8 @@ def _scope_fields(scope: Scope) -> dict[str, Any]:
     if "zone" in given:
         options = (given.get("threshold", 0.5), given.get("invert", False))
         fields["zone"] = zone_mask_of(given["zone"], *options, True, given.get("frame_size"))
+    elif given.keys() & {"threshold", "invert", "frame_size"}:
+        raise Error("threshold=, invert= and frame_size= belong to a zone; give zone= too")
     return fields
 
 
@@ -174,7 +176,7 @@ class Reference(Edit):
     """Weights the attention between generated tokens and those of an appended reference video.
 
     A reference token's weight is `strength` times `mask` there: an image, frames or a video file.
-    `grid` is the reference's latent grid, needed if it is not the video's or a smaller copy of it.
+    `grid` is the reference's latent grid, needed unless its tokens are a lone copy of the video's.
     """
 
     def __init__(

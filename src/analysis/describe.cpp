@@ -110,6 +110,28 @@ Table contents_table(const Run& run) {
                    rows);
 }
 
+Table kept_table(const Run& run) {
+  std::map<std::tuple<int, Stream, Pass, int>, std::array<std::vector<int>, 3>> groups;
+  for (const auto& [key, record] : run.records) {
+    if (record.qk_heads.empty()) continue;
+    const Site& site = record.site;
+    auto& [steps, with_qk, with_v] = groups[{site.stage, site.stream, site.pass, site.block}];
+    steps.push_back(site.step);
+    with_qk.insert(with_qk.end(), record.qk_heads.begin(), record.qk_heads.end());
+    with_v.insert(with_v.end(), record.v_heads.begin(), record.v_heads.end());
+  }
+  std::vector<std::vector<Cell>> rows;
+  for (const auto& [key, lists] : groups) {
+    const auto& [stage, stream, pass, block] = key;
+    rows.push_back(
+        {int64_t{stage}, std::string(name_of(stream)), std::string(name_of(pass)), int64_t{block}});
+    for (const std::vector<int>& list : lists) {
+      rows.back().push_back(list.empty() ? Cell() : Cell(format_indices(list)));
+    }
+  }
+  return Table::of({"stage", "stream", "pass", "block", "steps", "q_and_k", "v"}, rows);
+}
+
 std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   const Json info = parse_json(run.info);
   std::vector<std::pair<std::string, std::string>> facts;

@@ -13,6 +13,7 @@ namespace {
 
 /// A difference this small beside the prediction is the rounding of float32.
 constexpr double kNoEffect = 1e-6;
+constexpr double kRoundingOf16Bits = 0.03;
 
 constexpr std::array<std::string_view, 4> kTermNames = {"", "CFG", "STG", "modality"};
 
@@ -70,9 +71,10 @@ std::map<std::pair<int, Pass>, Traces> by_stage_and_pass(const Run& run) {
 
 /// In 16 bits, batches of two sizes round differently, so what the pass skipped counts too.
 bool had_no_effect(Pass pass, const PassTrace& trace) {
-  if (pass != Pass::kUncond && trace.skipped.empty() && !trace.edited && !trace.ran.empty())
-    return true;
-  return std::fmax(trace.differences[0], trace.differences[1]) < kNoEffect;
+  const double difference = std::fmax(trace.differences[0], trace.differences[1]);
+  const bool repeats_cond =
+      pass != Pass::kUncond && trace.skipped.empty() && !trace.edited && !trace.ran.empty();
+  return difference < kNoEffect || (repeats_cond && !(difference > kRoundingOf16Bits));
 }
 
 void find_idle_pass(int stage, Pass pass, const Traces& traces,
@@ -91,6 +93,21 @@ void find_idle_pass(int stage, Pass pass, const Traces& traces,
   findings.push_back(fmt::format("The {} pass ({}) had no effect at step {} of stage {}: {}.",
                                  name_of(pass), kTermNames.at(static_cast<size_t>(pass)),
                                  list_numbers(steps), stage, cause));
+}
+
+/// Video and audio share the perturbed pass, which may skip for only one of them.
+void find_one_sided_stg(int stage, const PassTrace& trace, std::vector<std::string>& findings) {
+  if (trace.edited || trace.skipped.empty()) return;
+  for (const auto& [modality, stream] :
+       {std::pair(0, Stream::kVideoSelf), std::pair(1, Stream::kAudioSelf)}) {
+    const auto skip = trace.skipped.lower_bound({stream, 0});
+    const bool skips = skip != trace.skipped.end() && skip->first.first == stream;
+    if (skips || !trace.ran.contains(stream) || !(std::abs(trace.weights.at(modality)) > 0))
+      continue;
+    findings.push_back(
+        fmt::format("STG has a scale for {} in stage {}, but skipped no {}; check its blocks.",
+                    kModalityNames.at(modality), stage, name_of(stream)));
+  }
 }
 
 void find_missing_steps(int stage, const Traces& traces, std::vector<std::string>& findings) {
@@ -154,6 +171,8 @@ std::vector<std::string> guidance_findings(const Run& run) {
     } else {
       find_idle_pass(key.first, key.second, traces, findings);
     }
+    if (key.second == Pass::kPerturbed)
+      find_one_sided_stg(key.first, *traces.front().second, findings);
   }
   findings.insert(findings.end(), run.guidance_notes.begin(), run.guidance_notes.end());
   return findings;

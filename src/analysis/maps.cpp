@@ -7,6 +7,7 @@
 #include "analysis/zone_ratio.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "images/frames.h"
 #include "store/arrays.h"
 
 namespace headscope {
@@ -219,6 +220,31 @@ Maps mean_over_heads(const Maps& maps) {
   }
   result.remarks.caption += fmt::format(", mean of {} heads", maps.labels.size() / names.size());
   return result;
+}
+
+Maps pooled_maps(const Maps& maps, int factor) {
+  if (!maps.layout || factor <= 1) return maps;
+  const TokenLayout& fine = *maps.layout;
+  const TokenLayout coarse{fine.frames, ceil_div(fine.rows, factor),
+                           ceil_div(fine.columns, factor)};
+  Maps pooled = maps;
+  pooled.layout = coarse;
+  pooled.values = Tensor(DType::kFloat32, {std::ssize(maps.labels), coarse.tokens()});
+  pooled.remarks.caption += fmt::format(", pooled by {}", factor);
+  if (maps.marker) {
+    pooled.marker = {maps.marker->frame, maps.marker->row * coarse.rows / fine.rows,
+                     maps.marker->column * coarse.columns / fine.columns};
+  }
+  const Tensor image(DType::kFloat32, {fine.rows, fine.columns, 1});
+  for (int64_t i = 0; i < std::ssize(maps.labels); ++i) {
+    for (int64_t frame = 0; frame < fine.frames; ++frame) {
+      std::copy_n(maps.values.values<const float>({i}).begin() + fine.token_at({frame}),
+                  fine.frame_tokens(), image.values<float>().begin());
+      std::ranges::copy(resize_by_area(image, coarse.rows, coarse.columns).values<const float>(),
+                        pooled.values.values<float>({i}).begin() + coarse.token_at({frame}));
+    }
+  }
+  return pooled;
 }
 
 Maps word_maps(const Run& run, const std::vector<Word>& words, const Selection& selection,

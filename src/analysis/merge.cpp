@@ -232,6 +232,15 @@ void join_info(const Json& info, Json& joined) {
   joined["settings"] = shared;
 }
 
+void join_remarks(const Run& run, Run& joined) {
+  joined.complete = joined.complete && run.complete;
+  for (const auto list : {&Run::warnings, &Run::guidance_notes}) {
+    for (const std::string& text : run.*list) {
+      if (!contains(joined.*list, text)) (joined.*list).push_back(text);
+    }
+  }
+}
+
 std::string describe_sample(const std::optional<int64_t>& sample) {
   return sample ? fmt::format("sampled at {} queries", *sample) : "exact";
 }
@@ -251,12 +260,7 @@ Run merge_runs(const std::vector<const Run*>& runs) {
     }
     join_info(parse_json(run->info), info);
     join_stages(run->stages, merged.stages);
-    merged.complete = merged.complete && run->complete;
-    for (const auto list : {&Run::warnings, &Run::guidance_notes}) {
-      for (const std::string& text : run->*list) {
-        if (!contains(merged.*list, text)) (merged.*list).push_back(text);
-      }
-    }
+    join_remarks(*run, merged);
     merged.traces.insert(run->traces.begin(), run->traces.end());
     for (const auto& [key, record] : run->records) {
       const auto [place, is_new] = merged.records.emplace(key, record);
@@ -265,6 +269,42 @@ Run merge_runs(const std::vector<const Run*>& runs) {
   }
   merged.info = dump_json(info);
   return merged;
+}
+
+Run chain_runs(const std::vector<const Run*>& runs) {
+  if (runs.empty()) fail("there are no runs to chain");
+  Run chained{.info = runs.back()->info, .sample = runs.back()->sample};
+  for (const Run* run : runs) {
+    if (run->sample != chained.sample) {
+      fail("one stage is {} and another {}; capture them alike", describe_sample(run->sample),
+           describe_sample(chained.sample));
+    }
+    const int first = static_cast<int>(chained.stages.size());
+    chained.stages.insert(chained.stages.end(), run->stages.begin(), run->stages.end());
+    for (const auto& [key, record] : run->records) {
+      Record moved = record;
+      moved.site.stage += first;
+      chained.records[{moved.site, moved.row}] = moved;
+    }
+    for (const auto& [moment, trace] : run->traces) {
+      chained.traces[{moment.stage + first, moment.step, moment.evaluation, moment.pass}] = trace;
+    }
+    join_remarks(*run, chained);
+  }
+  return chained;
+}
+
+Run without_full_maps(Run run) {
+  for (auto& [key, record] : run.records) {
+    record.arrays.erase(arrays::kDenseMap);
+    record.arrays.erase(arrays::kDenseHeads);
+    if (!record.v_heads.empty()) continue;
+    record.qk_heads.clear();
+    for (const char* name : {arrays::kQ, arrays::kK, arrays::kMaskRows, arrays::kMaskIndex}) {
+      record.arrays.erase(name);
+    }
+  }
+  return run;
 }
 
 }  // namespace headscope

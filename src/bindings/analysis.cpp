@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "bindings/bindings.h"
+#include "headscope/analysis.h"
 #include "headscope/compare.h"
 #include "headscope/maps.h"
 #include "headscope/merge.h"
@@ -131,6 +132,10 @@ void bind_maps(nb::module_& module) {
 
 void bind_conversions(nb::module_& module) {
   module.def("merge_runs", &merge_runs);
+  module.def("chain_runs", &chain_runs);
+  module.def("without_full_maps", &without_full_maps);
+  module.def("kept_table", &kept_table);
+  module.def("pooled_maps", &pooled_maps);
   nb::class_<ToolkitEntry>(module, "ToolkitEntry")
       .def(nb::init<bool, int, int, double>())
       .def("add", [](ToolkitEntry& entry, const std::string& name,

@@ -20,6 +20,8 @@ nb::dlpack::dtype dlpack_dtype(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(size_of(dtype) * 8), 1};
 }
 
+thread_local PyObject* progress_report = nullptr;
+
 [[noreturn]] void refuse_dtype(std::string_view name, std::string_view dtype) {
   fail("{} has dtype {}; convert it to {}", name, dtype,
        name == "mask" ? "bool (true keeps), or to a float that is added to the scores"
@@ -82,13 +84,20 @@ Tensor copy_to_tensor(nb::handle source, std::string_view name) {
   return copy;
 }
 
+nb::object swap_progress(nb::object report) {
+  PyObject* before =
+      std::exchange(progress_report, report.is_none() ? nullptr : report.release().ptr());
+  return before == nullptr ? nb::none() : nb::steal(before);
+}
+
 Execution interruptible(int threads) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kInterval(50);
-  return {threads, [kInterval, last = Clock::now()](double /*share*/) mutable {
+  return {threads, [kInterval, last = Clock::now()](double share) mutable {
             if (Clock::now() - last < kInterval) return;
             const nb::gil_scoped_acquire gil;
             if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            if (progress_report != nullptr) nb::borrow(progress_report)(share);
             last = Clock::now();
           }};
 }

@@ -4,6 +4,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -60,6 +61,10 @@ void bind_names(nb::module_& module, const char* name,
     bound.value(names[i].data(), static_cast<Enum>(i));
   }
 }
+
+/// Sets a Python function that jobs on this thread tell their progress, and which may raise to stop
+/// them. Returns the one before, which the caller must put back.
+nb::object swap_progress(nb::object report);
 
 void bind_kernels(nb::module_& module);
 void bind_run(nb::module_& module);

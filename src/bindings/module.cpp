@@ -23,6 +23,8 @@ NB_MODULE(_core, module) {
   module.attr("MAX_HEAD_SIZE") = hs::kMaxHeadSize;
   module.attr("VERSION") = hs::kVersion;
   module.def("cpu_instruction_set", &hs::cpu_instruction_set);
+  module.def("parse_size", &hs::parse_size);
+  module.def("swap_progress", &hs::bindings::swap_progress, nb::arg("report").none());
   module.def("parse_targets", [](std::string_view text, int num_blocks, int num_heads) {
     return hs::Targets(text).resolve(num_blocks, num_heads);
   });

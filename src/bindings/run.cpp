@@ -73,6 +73,7 @@ void bind_run(nb::module_& module) {
   nb::class_<Run>(module, "Run")
       .def_ro("warnings", &Run::warnings)
       .def_prop_ro("record_count", [](const Run& run) { return run.records.size(); })
+      .def("byte_size", &Run::byte_size)
       .def("describe",
            [](const Run& run, std::string_view format) {
              return describe_run(run, parse_table_format(format));

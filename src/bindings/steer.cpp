@@ -40,7 +40,7 @@ void bind_edits(nb::module_& module) {
       .def("validate", &Edit::validate)
       .def("describe", &Edit::describe);
   module.def("save_recipe", &save_recipe);
-  module.def("load_recipe", &load_recipe);
+  module.def("load_recipe", &load_recipe, nb::arg("path"), nb::arg("vet").none() = nb::none());
 }
 
 void bind_plans(nb::module_& module) {

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "core/convert.h"
+#include "core/fail.h"
+#include "core/numbers.h"
 
 namespace headscope {
 
@@ -24,7 +26,13 @@ void GuidanceLog::begin_forward() {
     trace.sigma = forward.sigma;
     for (size_t modality = 0; modality < kModalityNames.size(); ++modality) {
       const std::optional<Guider>& guider = forward.guiders.at(modality);
-      if (guider) trace.weights.at(modality) = guider->weight(pass);
+      if (!guider) continue;
+      trace.weights.at(modality) = guider->weight(pass);
+      if (guider->skip_step == 0) continue;
+      add_note(
+          fmt::format("With skip_step={}, the {} is computed only at steps that {} divides; the "
+                      "others reuse a result.",
+                      guider->skip_step, kModalityNames.at(modality), guider->skip_step + 1));
     }
   }
 }
@@ -51,6 +59,10 @@ void GuidanceLog::add_skip(Stream stream, int block, std::optional<Pass> pass,
   }
 }
 
+void GuidanceLog::add_note(const std::string& note) {
+  if (!contains(run_.guidance_notes, note)) run_.guidance_notes.push_back(note);
+}
+
 void GuidanceLog::add_edit(Pass pass) {
   trace_of(pass).edited = true;
 }
@@ -61,11 +73,19 @@ void GuidanceLog::add_prediction(Modality modality, const Tensor& denoised) {
     const auto [pass, number] = tracker_.row_of(row, batch);
     const int evaluation = tracker_.site(pass, {}, 0).evaluation;
     predictions_[{modality, evaluation, pass}][number] = convert(denoised[row], DType::kFloat32);
+    if (saw_non_finite_ ||
+        all_finite(predictions_[{modality, evaluation, pass}][number].values<const float>()))
+      continue;
+    saw_non_finite_ = true;
+    add_note(fmt::format("The {} turned to NaN or infinity in the {} pass, at step {} of stage {}.",
+                         kModalityNames.at(static_cast<size_t>(modality)), name_of(pass),
+                         tracker_.step(), tracker_.stage()));
   }
   // Cond may come after the passes that are compared with it.
   for (const Pass pass : {Pass::kUncond, Pass::kPerturbed, Pass::kIsolated}) {
-    if (passes().contains(pass) || passes().contains(Pass::kCond))
+    if (passes().contains(pass) || passes().contains(Pass::kCond)) {
       compare_with_cond(modality, pass);
+    }
   }
 }
 

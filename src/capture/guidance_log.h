@@ -20,6 +20,7 @@ class GuidanceLog {
   /// No pass means all of the forward's, and no heads the whole attention.
   void add_skip(Stream stream, int block, std::optional<Pass> pass, const std::vector<int>& heads);
   void add_edit(Pass pass);
+  void add_note(const std::string& note);
   void add_prediction(Modality modality, const Tensor& denoised);
 
   /// Frees the predictions that are held for comparison.
@@ -32,6 +33,7 @@ class GuidanceLog {
 
   Run& run_;
   const StepTracker& tracker_;
+  bool saw_non_finite_ = false;
   std::pair<int, int> step_ = {-1, -1};  ///< The stage and step of the predictions.
 
   /// By modality, evaluation and pass, and then by row.

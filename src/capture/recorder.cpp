@@ -301,13 +301,14 @@ void Recorder::add_edits(const CallShape& call, const SteerPlan& plan) {
 }
 
 void Recorder::add_prediction(Modality modality, const Tensor& denoised) {
-  if (run()->stages.empty() || denoised.shape().empty())
+  if (run()->stages.empty() || denoised.shape().empty()) {
     fail("a prediction needs a forward and a batch");
+  }
   state_->log.add_prediction(modality, denoised);
 }
 
 void Recorder::add_guidance_note(const std::string& note) {
-  if (!contains(run()->guidance_notes, note)) run()->guidance_notes.push_back(note);
+  state_->log.add_note(note);
 }
 
 void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) {
@@ -320,7 +321,7 @@ void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) 
   }
   for (const auto& [stream, blocks] : missed) {
     warn(
-        fmt::format("missed {} in block {}: no scaled_dot_product_attention call was seen there; "
+        fmt::format("missed {} in block {}: no attention call was seen there; "
                     "another backend, a cache or a replaced forward bypasses it",
                     name_of(stream), format_indices(blocks)));
   }

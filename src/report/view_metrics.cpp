@@ -182,8 +182,9 @@ std::vector<View> make_views(const Run& run, const ReportOptions& options, int s
     if (options.stage.value_or(site.stage) != site.stage) continue;
     order.emplace(site.evaluation, -site.stage, site.pass, site.stream);
   }
-  if (order.empty())
+  if (order.empty()) {
     fail("the run has no records of that stream, pass and stage; inspect lists them");
+  }
   std::vector<View> views;
   for (const auto& [evaluation, negated_stage, pass, stream] : order) {
     const Site site{

@@ -116,8 +116,9 @@ class SteeredHead {
     const Tensor v = action.keys_to_source ? resample(v_, *action.keys_to_source) : v_;
     const bool resampled = action.keys_to_source || action.queries_to_source;
     std::optional<Tensor> bias;
-    if (action.map || (resampled && MaskRows(input_).active()))
+    if (action.map || (resampled && MaskRows(input_).active())) {
       bias = dense_bias(action, index, v.shape()[0]);
+    }
     // With q and k zero, the softmax of a map's logarithm is the map.
     const auto or_zeros = [&](const std::optional<Borrowed>& tokens, int axis) {
       return tokens ? with({}, tokens, index) : Tensor::full({bias.value().shape()[axis], 1}, 0);
@@ -190,8 +191,9 @@ class SteeredHead {
 
   [[nodiscard]] TensorView own_part(const TensorView& mask) const {
     TensorView part = mask.slice(0, row_, row_ + 1).slice(1, head_, head_ + 1);
-    if (!input_.mask_row_of_query.empty())
+    if (!input_.mask_row_of_query.empty()) {
       part.shape[2] = std::ranges::max(input_.mask_row_of_query) + 1;
+    }
     return part;
   }
 

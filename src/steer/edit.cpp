@@ -22,7 +22,8 @@ void read_value(const Json& json, double& value) {
 }
 
 void read_value(const Json& json, int& value) {
-  const std::optional<int> number = parse_index(json.dump());
+  const std::optional<int> number =
+      parse_index(json.is_number() ? fmt::format("{}", json.get<double>()) : "");
   if (!number) fail("it must be a whole number from 0");
   value = *number;
 }
@@ -82,8 +83,9 @@ void EditField::set(Edit& edit, const Json& value) const {
 }
 
 std::vector<EditField> fields_of(EditKind kind) {
-  if (kind == EditKind::kReference)
+  if (kind == EditKind::kReference) {
     return {{"strength", &Edit::strength}, {"stages", &Edit::stages}};
+  }
   std::vector<EditField> fields = {{"targets", &Edit::targets},
                                    {"stream", &Edit::stream},
                                    {"steps", &Edit::steps},
@@ -94,7 +96,8 @@ std::vector<EditField> fields_of(EditKind kind) {
   };
   if (kind != EditKind::kStg) add({{"passes", &Edit::passes}});
   if (kind == EditKind::kScale) add({{"qk", &Edit::qk}, {"vo", &Edit::vo}});
-  if (kind == EditKind::kSkip || kind == EditKind::kStg) add({{"keep", &Edit::keep}});
+  if (kind == EditKind::kSkip || kind == EditKind::kStg)
+    add({{"keep", &Edit::keep}, {"batch", &Edit::batch}});
   if (kind == EditKind::kTransfer) add({{"use", &Edit::use}, {"similarity", &Edit::similarity}});
   if (takes_source(kind)) {
     add({{"blend", &Edit::blend},
@@ -116,12 +119,14 @@ Use Use::of(const Edit& edit) {
 }
 
 void Edit::validate() const {
-  if (!std::isfinite(qk + vo + blend + keep))
+  if (!std::isfinite(static_cast<float>(std::abs(qk) + std::abs(vo) + blend + keep))) {
     fail("the numbers of a {} must be finite", name_of(kind));
+  }
   static_cast<void>(IndexList(stages, "stage"));
   if (kind == EditKind::kReference) {
-    if (!(strength >= 0 && std::isfinite(strength)))
+    if (!(strength >= 0 && std::isfinite(strength))) {
       fail("strength={} must be 0 or more", strength);
+    }
     return;
   }
   if (Targets(targets).entries().empty()) {

@@ -54,16 +54,18 @@ bool KeepMask::all_in_batch(Stream type, int block) const {
 }
 
 std::vector<Edit> KeepMask::edits() const {
+  const int samples = static_cast<int>(values_.shape()[2]);
   std::vector<Edit> skips;
   for (const Stream type : kPerturbationTypes) {
-    for (int sample = 0; sample < values_.shape()[2]; ++sample) {
+    for (int sample = 0; sample < samples; ++sample) {
       std::vector<int> blocks = all_indices(values_.shape()[1]);
       std::erase_if(blocks, [&](int block) { return samples_of(type, block)[sample] != 0; });
       if (blocks.empty()) continue;
       skips.push_back({.kind = EditKind::kSkip,
                        .targets = format_indices(blocks) + ":all",
                        .stream = std::string(name_of(type)),
-                       .rows = std::to_string(sample)});
+                       .rows = samples == 1 ? "all" : std::to_string(sample),
+                       .batch = samples == 1 ? std::nullopt : std::optional(samples)});
     }
   }
   return skips;

@@ -101,7 +101,8 @@ void read_entries(const Json& object, const std::vector<std::string_view>& keys,
 
 class RecipeReader {
  public:
-  explicit RecipeReader(const fs::path& path) : folder_(fs::absolute(path).parent_path()) {}
+  RecipeReader(const fs::path& path, VetPath vet)
+      : folder_(fs::absolute(path).parent_path()), vet_(std::move(vet)) {}
 
   [[nodiscard]] Edit read(const Json& json) {
     const auto kind = json.find("edit");
@@ -133,7 +134,8 @@ class RecipeReader {
   static std::vector<double> numbers(const Json& list) { return list.get<std::vector<double>>(); }
 
   [[nodiscard]] fs::path find(const Json& name) const {
-    return folder_ / path_from_utf8(name.get<std::string>());
+    const fs::path path = folder_ / path_from_utf8(name.get<std::string>());
+    return vet_ ? vet_(path) : path;
   }
 
   void read_source(const Json& name, Edit& edit) {
@@ -174,6 +176,7 @@ class RecipeReader {
   }
 
   fs::path folder_;
+  VetPath vet_;
   std::map<fs::path, std::shared_ptr<const Run>> sources_;
 };
 
@@ -211,9 +214,10 @@ void save_recipe(const std::vector<Edit>& edits, const fs::path& path) {
   file.commit();
 }
 
-std::vector<Edit> load_recipe(const fs::path& path) {
+std::vector<Edit> load_recipe(const fs::path& path, const VetPath& vet) {
   const Json recipe = parse_recipe(path);
-  if (!recipe.contains(kRecipeKey) || !recipe.value("edits", Json()).is_array()) {
+  if (!recipe.contains(kRecipeKey) || !recipe[kRecipeKey].is_number() ||
+      !recipe.value("edits", Json()).is_array()) {
     fail<FileError>(R"({} is not a recipe, which is {{"{}": 1, "edits": [...]}})", in_quotes(path),
                     kRecipeKey);
   }
@@ -221,7 +225,7 @@ std::vector<Edit> load_recipe(const fs::path& path) {
     fail<FileError>("{} has version {}, and this release reads {}; upgrade Headscope",
                     in_quotes(path), excerpt(dump_json(recipe[kRecipeKey])), kRecipeVersion);
   }
-  RecipeReader reader(path);
+  RecipeReader reader(path, vet);
   std::vector<Edit> edits;
   for (const Json& entry : recipe["edits"]) {
     try {

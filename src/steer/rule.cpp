@@ -62,9 +62,16 @@ bool Rule::names_block(Stream stream, int block) const {
   return contains(streams_, stream) && std::ranges::any_of(targets_.entries(), names_it);
 }
 
-bool Rule::takes(Pass pass, const CallShape& call) const {
-  if (source_ && !edit_.passes) return source_->holds(call.stream, call.block, pass);
-  return contains(passes_, pass);
+std::vector<std::vector<int>> Rule::group_for(Pass pass, const CallShape& call,
+                                              const std::vector<int>& heads) const {
+  if (!contains(passes_, pass)) return {};
+  std::vector<std::vector<int>> groups(2);
+  for (const int head : heads) {
+    const bool has_pass = !source_ || source_->holds(call.stream, call.block, head, pass);
+    if (has_pass || edit_.passes) groups[has_pass ? 0 : 1].push_back(head);
+  }
+  std::erase(groups, std::vector<int>());
+  return groups;
 }
 
 std::vector<int> Rule::heads_in(const CallShape& call) const {
@@ -131,7 +138,8 @@ void Rule::check_stage(const StageOutline& outline, const StepTracker& now) {
     if (heads.empty()) continue;
     if (edit_.zone) static_cast<void>(zone_gate(call, now));
     if (!source_ || !edit_.source) continue;
-    const std::optional<Guider>& guider = now.forward().guiders.front();
+    const std::optional<Guider>& guider =
+        now.forward().guiders.at(has_audio_queries(call.stream) ? 1 : 0);
     for (const int step : steps_.below(outline.steps.value_or(0))) {
       if (guider && guider->skips(step)) continue;
       const Site site{now.stage(), step, 0, Pass::kCond, call.stream, call.block};
@@ -162,31 +170,39 @@ void Rule::add_actions(const CallShape& call, const QuerySlice& slice, const Ste
                        SteerPlan& plan) {
   const std::vector<int> heads = is_active(now) ? heads_in(call) : std::vector<int>();
   if (heads.empty()) return;
-  const std::vector<int> places = call.places_of(heads);
+  if (edit_.batch.value_or(call.batch) != call.batch) {
+    fail("it is for a batch of {} rows, and this forward has {}", *edit_.batch, call.batch);
+  }
   for (int64_t row = 0; row < call.batch; ++row) {
-    if (!rows_.contains(row) || !takes(now.row_of(row, call.batch).pass, call)) continue;
-    was_applied_ = true;
-    if (places.empty()) continue;
-    Action action{.row = row, .heads = places};
-    if (edit_.zone) {
-      action.gate = Tensor(DType::kFloat32, {slice.count});
-      std::copy_n(zone_gate(call, now).values<const float>().begin() + slice.first, slice.count,
-                  action.gate->values<float>().begin());
+    if (!rows_.contains(row)) continue;
+    for (const std::vector<int>& group : group_for(now.row_of(row, call.batch).pass, call, heads)) {
+      was_applied_ = true;
+      const Action action{.row = row, .heads = call.places_of(group)};
+      if (!action.heads.empty()) add_to_row(action, call, slice, now, plan);
     }
-    const auto add = [&](ActionKind kind, double amount, double neutral) {
-      action.kind = kind;
-      action.amount = amount;
-      if (amount != neutral) plan.actions.push_back(action);
-    };
-    if (source_) {
-      add_borrowed(action, call, slice, now, plan);
-    } else if (is_skip(edit_)) {
-      add(is_cross_modal(call.stream) ? ActionKind::kDropModule : ActionKind::kSkip, 1 - edit_.keep,
-          0);
-    } else {
-      add(ActionKind::kScaleQueries, edit_.qk, 1);
-      add(ActionKind::kScaleOutput, edit_.vo, 1);
-    }
+  }
+}
+
+void Rule::add_to_row(Action action, const CallShape& call, const QuerySlice& slice,
+                      const StepTracker& now, SteerPlan& plan) {
+  if (edit_.zone) {
+    action.gate = Tensor(DType::kFloat32, {slice.count});
+    std::copy_n(zone_gate(call, now).values<const float>().begin() + slice.first, slice.count,
+                action.gate->values<float>().begin());
+  }
+  const auto add = [&](ActionKind kind, double amount, double neutral) {
+    action.kind = kind;
+    action.amount = amount;
+    if (amount != neutral) plan.actions.push_back(action);
+  };
+  if (source_) {
+    add_borrowed(action, call, slice, now, plan);
+  } else if (is_skip(edit_)) {
+    add(is_cross_modal(call.stream) ? ActionKind::kDropModule : ActionKind::kSkip, 1 - edit_.keep,
+        0);
+  } else {
+    add(ActionKind::kScaleQueries, edit_.qk, 1);
+    add(ActionKind::kScaleOutput, edit_.vo, 1);
   }
 }
 

@@ -32,9 +32,13 @@ class Rule {
   [[nodiscard]] std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
 
  private:
-  [[nodiscard]] bool takes(Pass pass, const CallShape& call) const;
+  /// The heads that are edited in a pass. Those that must borrow from another pass come apart.
+  [[nodiscard]] std::vector<std::vector<int>> group_for(Pass pass, const CallShape& call,
+                                                        const std::vector<int>& heads) const;
   [[nodiscard]] const Tensor& zone_gate(const CallShape& call, const StepTracker& now);
   void check_entry(const Targets::Entry& entry, const std::vector<CallShape>& calls) const;
+  void add_to_row(Action action, const CallShape& call, const QuerySlice& slice,
+                  const StepTracker& now, SteerPlan& plan);
   void add_borrowed(Action action, const CallShape& call, const QuerySlice& slice,
                     const StepTracker& now, SteerPlan& plan);
 

@@ -39,13 +39,14 @@ Source::Source(const Edit& edit, std::shared_ptr<const Run> run)
       stage_(edit.source_stage) {
   for (const auto& [key, record] : run_->records) {
     const Site& site = record.site;
-    if (step_.value_or(site.step) != site.step || stage_.value_or(site.stage) != site.stage)
+    if (step_.value_or(site.step) != site.step || stage_.value_or(site.stage) != site.stage) {
       continue;
+    }
     for (const int head : record.heads) {
       if (!has_head(record, head)) continue;
       Held& held = held_[{kind_of(site.stream), site.block}];
       held.heads.insert(head);
-      held.passes.insert(site.pass);
+      held.passes_of_heads.emplace(head, site.pass);
       held.stream = site.stream;
       stages_.insert(site.stage);
     }
@@ -62,9 +63,9 @@ bool Source::holds(Stream stream, int block, int head) const {
   return is_pivot_ || (held != held_.end() && held->second.heads.contains(head));
 }
 
-bool Source::holds(Stream stream, int block, Pass pass) const {
+bool Source::holds(Stream stream, int block, int head, Pass pass) const {
   const auto held = held_.find({kind_of(stream), block});
-  return is_pivot_ || (held != held_.end() && held->second.passes.contains(pass));
+  return is_pivot_ || (held != held_.end() && held->second.passes_of_heads.contains({head, pass}));
 }
 
 const Record& Source::find(const Site& live, int row, const std::vector<int>& heads) const {
@@ -82,8 +83,9 @@ const Record& Source::find(const Site& live, int row, const std::vector<int>& he
         site.evaluation = evaluation;
         const auto found = run_->records.find({site, source_row});
         const auto is_held = [&](int head) { return has_head(found->second, head); };
-        if (found != run_->records.end() && std::ranges::all_of(heads, is_held))
+        if (found != run_->records.end() && std::ranges::all_of(heads, is_held)) {
           return found->second;
+        }
       }
     }
   }

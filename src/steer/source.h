@@ -24,7 +24,7 @@ class Source {
 
   /// Whether it has what the edit needs of a head, at some step that the edit could take.
   [[nodiscard]] bool holds(Stream stream, int block, int head) const;
-  [[nodiscard]] bool holds(Stream stream, int block, Pass pass) const;
+  [[nodiscard]] bool holds(Stream stream, int block, int head, Pass pass) const;
 
   /// The record that stands in at a live site. Throws if it lacks any of the heads.
   [[nodiscard]] const Record& find(const Site& live, int row, const std::vector<int>& heads) const;
@@ -36,7 +36,7 @@ class Source {
   struct Held {
     Stream stream = Stream::kSelf;
     std::set<int> heads;
-    std::set<Pass> passes;
+    std::set<std::pair<int, Pass>> passes_of_heads;
   };
 
   [[nodiscard]] bool has_head(const Record& record, int head) const;

@@ -263,7 +263,7 @@ void Steering::finish() const {
     }
     fail(
         "{} never applied: the model ran stage {}, step {} and pass {}; check the edit's stream, "
-        "stages, steps, passes and rows",
+        "stages, steps, passes and rows, and for STG that the pipeline's scale is not 0",
         rule.edit().describe(), format_indices(all_indices(std::ssize(state.pivots->stages))),
         format_indices(state.steps_seen), fmt::join(state.passes_seen, ", "));
   }

@@ -25,4 +25,15 @@ std::map<std::pair<Stream, std::set<int>>, std::set<int>> PassTrace::blocks_by_s
   return blocks;
 }
 
+int64_t Run::byte_size() const {
+  std::set<const StoredTensor*> counted;
+  int64_t bytes = 0;
+  for (const auto& [key, record] : records) {
+    for (const auto& [name, array] : record.arrays) {
+      if (counted.insert(array.get()).second) bytes += array->byte_size();
+    }
+  }
+  return bytes;
+}
+
 }  // namespace headscope

@@ -75,8 +75,9 @@ void read_traces(const Json& guidance, Run& run) {
     const Moment moment{json.at("stage").get<int>(), json.at("step").get<int>(),
                         json.at("evaluation").get<int>(),
                         parse_pass(json.at("pass").get<std::string>())};
-    if (std::min({moment.stage, moment.step, moment.evaluation}) < 0)
+    if (std::min({moment.stage, moment.step, moment.evaluation}) < 0) {
       fail("a trace is out of range");
+    }
     run.traces[moment] = read_trace(json);
   }
 }

@@ -193,7 +193,8 @@ def test_the_diagnosis_names_idle_passes_and_reused_steps():
     with hs.capture(model, quiet=True) as run:
         denoise(model, negative_seed=2, skip_step=1, **GUIDED | {"stg_blocks": []})
     diagnosis = hs.guidance.diagnose(run)
-    reused, cfg, stg = diagnosis.findings
+    reused, cfg, stg, *causes = diagnosis.findings
+    assert ["skip_step=1" in cause for cause in causes] == [True, True]
     assert "did not run at step 1" in reused
     assert "(CFG) had no effect at step 0,2" in cfg
     assert "(STG) had no effect at step 0,2" in stg
@@ -261,3 +262,41 @@ def test_a_model_that_replays_cuda_graphs_is_refused():
     model._process_transformer_blocks = type("CudaGraphRunner", (), {})()
     with pytest.raises(hs.Error, match="CUDA graphs"), hs.capture(model):
         pass
+
+
+def test_a_hand_written_loop_around_the_package_s_denoiser_is_one_stage():
+    model = make_model()
+
+    def denoiser(sigmas, step_index):
+        return forward(model, sigma=float(sigmas[step_index]))
+
+    with hs.capture(model, quiet=True) as run:
+        for index in range(3):
+            denoiser(tiny.SIGMAS.clone(), index)
+    assert sites(run, "stage", "step") == [(0, 0), (0, 1), (0, 2)]
+
+
+def test_the_diagnosis_says_where_nan_began():
+    model = make_model()
+    video, audio = modalities()
+    with pytest.warns(hs.CaptureWarning, match="NaN"), hs.capture(model, passes="all") as run:  # noqa: PT031
+        model(video, audio, None)
+        model(replace(video, context=video.context * torch.nan), audio, None)
+    assert "NaN or infinity in the uncond pass" in hs.guidance.diagnose(run).findings[0]
+
+
+def test_a_merged_source_serves_each_head_in_its_own_passes():
+    model, parts = make_model(), []
+    for head, passes in enumerate(["cond", "all"]):
+        with hs.capture(model, heads=head, keep_qkv=f"0:{head}", passes=passes, quiet=True) as run:
+            plain = denoise(model, **GUIDED)
+        parts.append(run)
+    with hs.steer(model, hs.Transfer("0:0-1", hs.merge(parts), use="qkv")):
+        assert torch.equal(denoise(model, **GUIDED), plain)
+
+
+def test_a_keep_mask_must_fit_the_batch():
+    model = make_model()
+    mask = hs.guidance.KeepMask([STG, {}, {}], blocks=2)
+    with pytest.raises(hs.Error, match="batch of 3 rows"), hs.steer(model, mask):
+        forward(model, videos=2)

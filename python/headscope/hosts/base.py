@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from .. import _core
 from .._call import Call
@@ -90,7 +90,7 @@ class Host(Protocol):
     def subject(self) -> object:
         """Two hosts with one subject are the same host."""
 
-    def watched_modules(self) -> set[nn.Module]: ...
+    def watched(self) -> set[object]: ...
 
     def describe_model(self) -> dict[str, Any]: ...
 

@@ -77,7 +77,7 @@ class HookedHost(ABC):
         self._outer = outer
         self._watched = [module for module in watched if module is not model]
         self._hooks: dict[nn.Module, list[torch.utils.hooks.RemovableHandle]] = {}
-        self._mode = SdpaMode(self._intercept)
+        self._mode = SdpaMode(self.intercept)
         self._visits: list[Visit] = []
         self._thread: int | None = None
 
@@ -112,7 +112,7 @@ class HookedHost(ABC):
     def subject(self) -> object:
         return self.model
 
-    def watched_modules(self) -> set[nn.Module]:
+    def watched(self) -> set[object]:
         return {self.model, *self._watched}
 
     def structure(self) -> _core.StageOutline | None:
@@ -148,6 +148,13 @@ class HookedHost(ABC):
             self._attached.append(self)
             stack.callback(self._attached.remove, self)
             yield
+
+    def visit_model(self, arguments: dict[str, Any], forward: Callable[[], Any]) -> Any:
+        """For a host that attaches inside the model's call, too late for its hooks."""
+        self._enter(self.model, (), arguments)
+        output = forward()
+        self._leave(self.model, (), output)
+        return output
 
     def run_unobserved(self, visit: Visit) -> Any:
         """Runs a module again, with every trace of every capture taken off it meanwhile."""
@@ -210,7 +217,7 @@ class HookedHost(ABC):
             )
         return args, visit.kwargs
 
-    def _intercept(self, call: Call, attend: Attend) -> Tensor:
+    def intercept(self, call: Call, attend: Attend) -> Tensor:
         if (visit := self.present_visit()) is None:
             return attend(call)
         place = self.locate(visit, call) if self.listener.steers else None

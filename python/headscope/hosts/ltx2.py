@@ -70,6 +70,20 @@ def call_sizes(latents: Sequence[Tensor | None], texts: Sequence[Any]) -> dict[S
     }
 
 
+def split_heads(*arguments: Any, scale: float | None = None) -> Call:
+    """From q, k, v, heads and mask, with tensors of [batch, tokens, heads * dim]."""
+    *tensors, heads, mask = arguments
+    q, k, v = (x.unflatten(-1, (heads, -1)).to(autocast_dtype(x)) for x in tensors)
+    if mask is not None and mask.ndim < 4:
+        mask = mask[None, None] if mask.ndim == 2 else mask.unsqueeze(1)
+    return Call(q, k, v, mask, scale=scale)
+
+
+def joined_heads(call: Call) -> tuple[Any, ...]:
+    """The other way round."""
+    return (*(x.flatten(2) for x in (call.q, call.k, call.values)), call.q.shape[2], call.mask)
+
+
 class Ltx2Host(HookedHost):
     """`transformer` has the blocks, and `model` is it or the wrapper that is given whole inputs."""
 
@@ -86,11 +100,11 @@ class Ltx2Host(HookedHost):
         self.blocks = len(transformer.transformer_blocks)
         self.sizes: dict[Stream, Size] = {}
         self.left_out: set[Site] = set()
-        self._forward = _core.Forward()
+        self.forward = _core.Forward()
 
     def announce(self, forward: _core.Forward, latents: Tensor, steps: int | None) -> None:
         """Starts a forward whose `sizes` and `left_out` are set."""
-        self._forward = forward
+        self.forward = forward
         self.listener.begin_forward(forward)
         dtype = autocast_dtype(latents)
         self.listener.outline(lambda: self._outline(self.sizes, dtype, steps))
@@ -113,11 +127,11 @@ class Ltx2Host(HookedHost):
                 for tokens in (queries, keys)
             )
             calls.append(Place(stream, block).shape([Call(q, k, k)]))
-        guiders = [guider for guider in self._forward.guiders if guider is not None]
+        guiders = [guider for guider in self.forward.guiders if guider is not None]
         later = [
             one
             for one in (Pass.uncond, Pass.perturbed, Pass.isolated)
-            if one not in self._forward.passes and any(guider.weight(one) for guider in guiders)
+            if one not in self.forward.passes and any(guider.weight(one) for guider in guiders)
         ]
         return _core.StageOutline(self.blocks, calls, steps, later)
 
@@ -167,7 +181,7 @@ class Ltx2Host(HookedHost):
         return True
 
     def pass_of_row(self, row: int) -> Pass:
-        return self._forward.passes[min(row, len(self._forward.passes) - 1)]
+        return self.forward.passes[min(row, len(self.forward.passes) - 1)]
 
     def thrown_away(self, visit: Visit) -> Pass | None:
         """The pass whose rows the module computes and then replaces."""
@@ -193,7 +207,7 @@ class Ltx2Host(HookedHost):
         self, modality: Modality, latents: Tensor, velocity: Tensor, sigmas: Tensor
     ) -> None:
         """`sigmas` has one for each row or token. Appended tokens are not part of the video."""
-        layout = getattr(self._forward.layouts, modality.name)
+        layout = getattr(self.forward.layouts, modality.name)
         if layout is None or velocity.shape != latents.shape:
             return
         sigmas = sigmas.to(latents.device).reshape(len(sigmas) if sigmas.ndim else 1, -1, 1)

@@ -12,9 +12,16 @@ from .._call import Call
 from .._core import Error, Modality, Pass, Stream
 from .base import Attend, Listener, Place, Site
 from .hooked import Visit, is_a
-from .ltx2 import CROSS_MODAL_STREAMS, Ltx2Host, call_sizes, grid_from_positions, with_appended
-from .ltx_sampler import LtxSampler, Row
-from .sdpa import autocast_dtype
+from .ltx2 import (
+    CROSS_MODAL_STREAMS,
+    Ltx2Host,
+    call_sizes,
+    grid_from_positions,
+    joined_heads,
+    split_heads,
+    with_appended,
+)
+from .ltx_sampler import LtxSampler, Row, stage_grid
 from .sequence_parallel import Shard
 
 _SLOTS = ("attention_function", "masked_attention_function")
@@ -61,12 +68,19 @@ def _pass_of(skips: Skips) -> Pass | None:
     return Pass.perturbed if skips else None
 
 
+def _grid_of(video: Any) -> tuple[int, int, int]:
+    """By its positions, a keyframe just past the last frame looks like one more frame."""
+    grid = grid_from_positions(video.positions)
+    asked = stage_grid()
+    return min(grid, asked) if asked is not None and asked[1:] == grid[1:] else grid
+
+
 def _layouts(video: Any, audio: Any) -> _core.Stage:
     video_tokens, audio_tokens = (
         0 if one is None else one.latent.shape[1] for one in (video, audio)
     )
     return _core.Stage(
-        with_appended(grid_from_positions(video.positions), video_tokens) if video_tokens else None,
+        with_appended(_grid_of(video), video_tokens) if video_tokens else None,
         _core.TokenLayout(audio_tokens, 1, 1, 0, 0) if audio_tokens else None,
     )
 
@@ -102,13 +116,6 @@ def _innermost_slots(module: nn.Module) -> list[tuple[Any, str]]:
         if hasattr(owner, name):
             slots.append((owner, name))
     return slots
-
-
-def _as_call(q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Tensor | None) -> Call:
-    q, k, v = (x.unflatten(-1, (heads, -1)).to(autocast_dtype(x)) for x in (q, k, v))
-    if mask is not None and mask.ndim < 4:
-        mask = mask[None, None] if mask.ndim == 2 else mask.unsqueeze(1)
-    return Call(q, k, v, mask)
 
 
 class LtxCoreHost(Ltx2Host):
@@ -204,14 +211,11 @@ class LtxCoreHost(Ltx2Host):
             return originals[-1](q, k, v, heads, mask)
 
         def attend(call: Call) -> Tensor:
-            heads = call.q.shape[2]
-            given = arguments
-            if call is not own:
-                given = (*(x.flatten(2) for x in (call.q, call.k, call.values)), heads, call.mask)
-            output: Tensor = run(*given).unflatten(-1, (heads, -1))
+            given = arguments if call is own else joined_heads(call)
+            output: Tensor = run(*given).unflatten(-1, (call.q.shape[2], -1))
             return output
 
-        own = _as_call(*arguments)
+        own = split_heads(*arguments)
         visit = self.present_visit()
         if visit is None or self.sites.get(visit.module) != site:
             return attend(own).flatten(2)

@@ -54,8 +54,8 @@ class LtxPipelineHost:
         self._handles: list[Any] | None = None
         self._forward = contextlib.ExitStack()
 
-    def watched_modules(self) -> set[nn.Module]:
-        return set()
+    def watched(self) -> set[object]:
+        return set(model_makers(self.subject))
 
     def describe_model(self) -> dict[str, Any]:
         return {"pipeline": type(self.subject).__name__}

@@ -27,17 +27,26 @@ class Row:
 
 
 def _equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    return len(first) == len(second) and all(map(torch.equal, first, second))
+    pairs = zip(first, second, strict=False)
+    return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs)
 
 
-def _stepping_frames() -> Iterator[FrameType]:
-    """Those of denoisers and sampling loops, innermost first. Reading a frame's locals keeps them
+def _locals_with(*names: str) -> Iterator[dict[str, Any]]:
+    """Of the calls that have such a variable, innermost first. Reading a frame's locals keeps them
     alive, so no other is read: a pipeline's frame holds a model that it means to free."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if any(name in frame.f_code.co_varnames + frame.f_code.co_cellvars for name in _STEP_NAMES):
-            yield frame
+        if any(name in frame.f_code.co_varnames + frame.f_code.co_cellvars for name in names):
+            yield frame.f_locals
         frame = frame.f_back
+
+
+def stage_grid() -> tuple[int, int, int] | None:
+    """The grid that the calling pipeline's stage generates, if there is one."""
+    for names in _locals_with("video_tools"):
+        if (shape := getattr(names.get("video_tools"), "target_shape", None)) is not None:
+            return shape.frames, shape.height, shape.width
+    return None
 
 
 def _guider_of(guider: Any) -> _core.Guider | None:
@@ -51,27 +60,17 @@ class _Caller:
     """What the sampling loop and the denoiser on the call stack reveal."""
 
     def __init__(self) -> None:
-        frames = [(id(frame), frame.f_locals) for frame in _stepping_frames()]
-        loops = [(key, names) for key, names in frames if isinstance(names.get("sigmas"), Tensor)]
-        self.loop: int | None = None
-        self.step: int | None = None
-        self.steps: int | None = None
-        if loops:
-            self.loop, outermost = loops[-1]
-            schedule = outermost["sigmas"]
-            self.steps = len(schedule) - 1
-            # At a midpoint, res2s gives its denoiser a schedule of its own, and step 0.
-            steps = (
-                names.get(name)
-                for _, names in loops
-                if names["sigmas"] is schedule
-                for name in _STEP_NAMES
-            )
-            self.step = next((step for step in steps if isinstance(step, int)), None)
+        frames = list(_locals_with(*_STEP_NAMES))
+        loops = [names for names in frames if isinstance(names.get("sigmas"), Tensor)]
+        self.schedule: list[float] = loops[-1]["sigmas"].tolist() if loops else []
+        # At a midpoint, res2s gives its denoiser a schedule of its own, and step 0.
+        loops = [names for names in loops if names["sigmas"] is loops[-1]["sigmas"]]
+        steps = (names.get(name) for names in loops for name in _STEP_NAMES)
+        self.step = next((step for step in steps if isinstance(step, int)), None)
 
-        denoiser = next((names for _, names in frames if "video_guider" in names), {})
+        denoiser = next((names for names in frames if "video_guider" in names), {})
         self.guiders = [_guider_of(denoiser.get(f"{name}_guider")) for name in ("video", "audio")]
-        states = [names.get(f"{name}_state") for _, names in frames for name in ("video", "audio")]
+        states = [names.get(f"{name}_state") for names in frames for name in ("video", "audio")]
         self.videos = next((len(getattr(state, "latent", ())) for state in states if state), 0)
 
     def runs(self, one: Pass) -> bool:
@@ -85,7 +84,7 @@ class LtxSampler:
     def __init__(self) -> None:
         self.steps: int | None = None
         self._calls = 0
-        self._loop: int | None = None
+        self._schedule: list[float] = []
         self._step = 0
         self._moment: object = None
         self._conds: list[Row] = []
@@ -95,11 +94,11 @@ class LtxSampler:
         caller = _Caller()
         forward = fill(_core.Forward(), sigma=sigma, timestep=sigma, step=caller.step)
         forward.guiders = caller.guiders
-        self.steps = caller.steps
+        self.steps = len(caller.schedule) - 1 if caller.schedule else None
         if caller.step is not None:
-            if caller.loop != self._loop or caller.step < self._step:
+            if caller.schedule != self._schedule or caller.step < self._step:
                 self._calls += 1
-            self._loop, self._step = caller.loop, caller.step
+            self._schedule, self._step = caller.schedule, caller.step
             forward.sampler_call = self._calls
 
         moment = (self._calls, caller.step, sigma)
@@ -117,7 +116,7 @@ class LtxSampler:
 
     def leave_model(self) -> None:
         """Another model means another sampler call."""
-        self._loop, self._moment, self._conds = None, None, []
+        self._schedule, self._moment, self._conds = [], None, []
 
     def _starts_anew(self, first: Row, caller: _Caller) -> bool:
         """Whether a forward at the same step and sigma is a further evaluation."""
