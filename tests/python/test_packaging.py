@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import headscope as hs
 from support import ROOT
 
 PROFILE_UNIFORM = """
@@ -36,6 +37,20 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     assert run(scripts / "python", "-c", PROFILE_UNIFORM, cwd=tmp_path) == "0.5\n"
     fixture = ROOT / "tests/fixtures/format1.safetensors"
     assert "grid 2x3x4" in run(scripts / "headscope", "inspect", fixture, cwd=tmp_path)
+
+    # The requirements of the node pack take that wheel, in a checkout that could not be built.
+    run(scripts / "pip", "uninstall", "--yes", "headscope", cwd=tmp_path)
+    run("git", "clone", ROOT, "pack", cwd=tmp_path)
+    pack = tmp_path / "pack"
+    (pack / "CMakeLists.txt").unlink()
+    (pack / "wheels").mkdir()
+    wheel.rename(pack / "wheels" / wheel.name)
+    run(scripts / "pip", "install", "-r", "requirements.txt", cwd=pack)
+    assert run(scripts / "python", "-c", PROFILE_UNIFORM, cwd=tmp_path) == "0.5\n"
+
+
+def test_the_two_versions_agree():
+    assert f'version = "{hs.__version__}"' in (ROOT / "pyproject.toml").read_text()
 
 
 def test_cmake_configures_without_python(tmp_path):

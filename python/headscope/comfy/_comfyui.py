@@ -1,0 +1,115 @@
+"""What the nodes ask of ComfyUI itself: folders, progress, and the console."""
+
+import contextlib
+import importlib
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import _core
+from .._core import Error
+
+FOLDERS_VARIABLE = "HEADSCOPE_FOLDERS"
+_PROGRESS_STEPS = 100
+
+
+def module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise Error(f"this node runs only inside ComfyUI, which has the module {name}") from None
+
+
+def _folder(kind: str) -> Path:
+    return Path(getattr(module("folder_paths"), f"get_{kind}_directory")())
+
+
+def temporary_folder() -> Path:
+    return _folder("temp")
+
+
+def confined(path: Path) -> Path:
+    """Anyone who can queue a workflow chooses its paths, so they reach only some folders."""
+    allowed = [name for name in os.environ.get(FOLDERS_VARIABLE, "").split(os.pathsep) if name]
+    folders = [_folder("output"), _folder("input"), *map(Path, allowed)]
+    # The first look is by name alone: on Windows, resolving a path can reach another machine.
+    named = Path(os.path.normpath(path.absolute()))
+    roots = [root for folder in folders for root in (folder.absolute(), folder.resolve())]
+    if not any(map(named.is_relative_to, roots)) or not any(
+        map(named.resolve().is_relative_to, roots)
+    ):
+        raise Error(
+            f"'{path}' is outside ComfyUI's input and output folders; the server's owner can allow "
+            f"more with the environment variable {FOLDERS_VARIABLE}"
+        )
+    return named.resolve()
+
+
+def _typed_path(text: str) -> Path:
+    name = text.strip().strip('"')
+    if not name or "\0" in name:
+        raise Error("the path is blank or not a name; give one such as run.safetensors")
+    return Path(name)
+
+
+def path_to_write(text: str, suffix: str) -> Path:
+    """It gets the suffix, so that no other kind of file is replaced."""
+    path = confined(_folder("output") / _typed_path(text))
+    if path.is_dir():
+        raise Error(f"'{text}' is a folder; add a file's name")
+    stem = path.stem if path.suffix.lower() in (".pt", suffix) else path.name
+    path = confined(path.with_name(stem + suffix))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def path_to_read(text: str) -> Path:
+    """Store Dump saves x.pt as x.safetensors, so that name means the newer of the two."""
+    given = _typed_path(text)
+    names = [given, given.with_suffix(".safetensors")] if given.suffix == ".pt" else [given]
+    paths = [confined(_folder(kind) / name) for kind in ("output", "input") for name in names]
+    if not (found := [path for path in paths if path.is_file()]):
+        raise Error(f"there is no file '{given}' in ComfyUI's output or input folder")
+    return max(found, key=lambda path: path.stat().st_mtime_ns)
+
+
+def file_version(text: str | None) -> str:
+    """For IS_CHANGED. The node itself reports a bad path."""
+    try:
+        status = path_to_read(text or "").stat()
+    except Error:
+        return ""
+    return f"{status.st_mtime_ns} {status.st_size}"
+
+
+def executing() -> tuple[str | None, str | None]:
+    """The prompt and the node that are running."""
+    tools = sys.modules.get("comfy_execution.utils")
+    context = tools and tools.get_executing_context()
+    return (context.prompt_id, context.node_id) if context else (None, None)
+
+
+@contextlib.contextmanager
+def reporting(*, with_bar: bool) -> Iterator[None]:
+    """Lets ComfyUI interrupt native work and show its progress, and logs every warning."""
+    management, tools = (sys.modules.get(f"comfy.{name}") for name in ("model_management", "utils"))
+    bar = tools.ProgressBar(_PROGRESS_STEPS) if tools and with_bar else None
+
+    def report(share: float) -> None:
+        if management:
+            management.throw_exception_if_processing_interrupted()
+        if bar:
+            bar.update_absolute(round(share * _PROGRESS_STEPS))
+
+    outer = _core.swap_progress(report)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("always", module="headscope")
+            warnings.showwarning = lambda message, *_: logging.warning("Headscope: %s", message)
+            yield
+    finally:
+        _core.swap_progress(outer)

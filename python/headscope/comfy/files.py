@@ -1,0 +1,121 @@
+"""Nodes that write and read files."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from .. import _core
+from .._core import Error
+from .._edits import save_recipe, wrap_edit
+from .._run import Run, load
+from .._run import merge as merge_runs
+from .._toolkit import import_toolkit
+from ._comfyui import confined, file_version, path_to_read, path_to_write
+from ._inputs import TARGETS_HELP, Frames, Model, Store
+from ._nodes import choice, node, switch, text
+from ._patch import patch_of, patched
+from ._stores import STORES, store_version
+
+_SAVED = {"saved_path": "STRING"}
+_IN_OUTPUT = "A name in ComfyUI's output folder."
+_IN_EITHER = "A name in ComfyUI's output or input folder."
+
+
+@node("LTXStoreDump", "Store Dump", _SAVED, is_output=True, version=store_version("handle"))
+def store_dump(
+    output_path: Annotated[str, text("ltx_store.pt", f"{_IN_OUTPUT} It ends in .safetensors.")],
+    include_full_maps: Annotated[bool, switch(True, "Off leaves out q and k that have no v.")],
+    handle: Store,
+) -> str:
+    """Saves a run, for Store Load, Python or the headscope command."""
+    run = STORES.get(handle).run()
+    path = path_to_write(output_path, ".safetensors")
+    (run._native if include_full_maps else _core.without_full_maps(run._native)).save(path)
+    return str(path)
+
+
+@node(
+    "LTXStoreLoad",
+    "Store Load",
+    {"summary": "STRING", "handle": "STRING"},
+    is_output=True,
+    version=lambda widgets: file_version(widgets.get("input_path")),
+)
+def store_load(
+    input_path: Annotated[
+        str, text("ltx_store.pt", f"{_IN_EITHER} A run, or a dump of the toolkit.")
+    ],
+    merge: Annotated[bool, switch(False, "Join it with what the store holds already.")],
+    handle: Annotated[str, text("", "The store to load it into. Blank is default.")],
+    *,
+    toolkit_pass: Annotated[
+        str,
+        choice("cond uncond", "What a toolkit dump holds: uncond if it was made with cfg above 1."),
+    ],
+) -> tuple[str, str]:
+    """Opens a run, or converts a dump of the toolkit, without running any code in it."""
+    path = path_to_read(input_path)
+    with path.open("rb") as file:
+        is_dump = file.read(4) == b"PK\x03\x04"
+    run: Run = import_toolkit(path, passes=toolkit_pass) if is_dump else load(path)
+    name = handle.strip() or "default"
+    earlier = STORES.find(name) if merge else None
+    if earlier is not None:
+        run = merge_runs(earlier.run(), run)
+    if is_dump or earlier is not None:
+        STORES.count_in(run)
+    return f"file      {path.name}\n{run}", STORES.put(name, [run])
+
+
+@node(
+    "HeadscopeReport",
+    "HTML Report",
+    _SAVED,
+    is_output=True,
+    version=store_version("store_handle", "against"),
+)
+def report(
+    store_handle: Store,
+    file_name: Annotated[str, text("headscope_report.html", _IN_OUTPUT)],
+    *,
+    against: Annotated[str, text("", "A second run to compare with. Blank is none.")],
+    targets: Annotated[str, text("", f"These get maps for each frame first. {TARGETS_HELP}")],
+    frames: Frames,
+) -> str:
+    """Writes one interactive page that works offline: hover, click, paint a zone, copy heads."""
+    handle = STORES.get(store_handle)
+    other = STORES.get(against).run() if against.strip() else None
+    path = path_to_write(file_name, ".html")
+    return str(
+        handle.run().report(path, title=handle, against=other, frames=frames, targets=targets)
+    )
+
+
+@node("HeadscopeSaveRecipe", "Save Recipe", _SAVED, is_output=True)
+def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_OUTPUT)]) -> str:
+    """Saves the edits of the nodes before it as JSON, with their source runs beside it."""
+    edits = [edit for make in patch_of(model).edits for edit in make(None)]
+    if not edits:
+        raise Error("the model has no edits; link it after a node such as Head Freeze")
+    path = path_to_write(file_name, ".json")
+    for number, edit in enumerate(edits):
+        if edit._source is not None:
+            edit._source.save(
+                path_to_write(f"{path.with_suffix('')}.source{number}", ".safetensors")
+            )
+    save_recipe(edits, path)
+    return str(path)
+
+
+@node(
+    "HeadscopeApplyRecipe",
+    "Apply Recipe",
+    {"steered_model": "MODEL", "edits": "STRING"},
+    version=lambda widgets: file_version(widgets.get("file_name")),
+)
+def apply_recipe(
+    model: Model, file_name: Annotated[str, text("recipe.json", _IN_EITHER)]
+) -> tuple[Any, str]:
+    """Applies the edits of a recipe, from Save Recipe or from Python."""
+    natives = _core.load_recipe(path_to_read(file_name), lambda source: confined(Path(source)))
+    edits = [wrap_edit(native) for native in natives]
+    return patched(model, edits=lambda _: edits), "\n".join(map(repr, edits))

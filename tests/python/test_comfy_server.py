@@ -1,0 +1,132 @@
+"""The example workflows, as ComfyUI's front end reads them and its server runs them."""
+
+import copy
+import io
+import json
+import os
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from comfy_server import open_front_end, serving
+from support import ROOT
+
+COMFYUI_PATH = os.environ.get("COMFYUI_PATH")
+pytestmark = pytest.mark.skipif(not COMFYUI_PATH, reason="COMFYUI_PATH names no real ComfyUI")
+
+SMALLER = {
+    "EmptyLTXVLatentVideo": {"width": 192, "height": 128, "length": 17},
+    "LTXVEmptyLatentAudio": {"frames_number": 9},
+    "KSampler": {"steps": 5},
+}
+TINY_OUTPUTS = {
+    "CheckpointLoaderSimple": (0, 1, 2),
+    "LTXAVTextEncoderLoader": (1,),
+    "LTXVAudioVAELoader": (2,),
+}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(COMFYUI_PATH, tmp_path_factory.mktemp("comfyui")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def page(browser, server):
+    return open_front_end(browser, server)
+
+
+def made_tiny(prompt):
+    loaders = {
+        number: TINY_OUTPUTS[node["class_type"]]
+        for number, node in prompt.items()
+        if node["class_type"] in TINY_OUTPUTS
+    }
+    for node in prompt.values():
+        node["inputs"] |= SMALLER.get(node["class_type"], {})
+        for name, value in node["inputs"].items():
+            if isinstance(value, list) and value[0] in loaders:
+                node["inputs"][name] = ["tiny", loaders[value[0]][value[1]]]
+    rest = {number: node for number, node in prompt.items() if number not in loaders}
+    return rest | {"tiny": {"class_type": "TinyLoader", "inputs": {}, "_meta": {"title": "Tiny"}}}
+
+
+def example(page, name, bypassed=None):
+    workflow = json.loads((ROOT / f"example_workflows/{name}.json").read_text(encoding="utf-8"))
+    for node in workflow["nodes"]:
+        if node["type"] == bypassed:
+            node["mode"] = 4
+    page.evaluate("workflow => app.loadGraphData(workflow)", workflow)
+    return made_tiny(page.evaluate("async () => (await app.graphToPrompt()).output"))
+
+
+def find(prompt, class_type):
+    return next((key, node) for key, node in prompt.items() if node["class_type"] == class_type)
+
+
+def shown(server, prompt):
+    """The first picture or the text of each preview, by its title."""
+    results = {}
+    for number, output in server.queue(prompt).items():
+        title = prompt[number]["_meta"]["title"]
+        if "images" in output:
+            data = server.get("view", **output["images"][0])
+            results[title] = np.asarray(Image.open(io.BytesIO(data)))
+        else:
+            results[title] = output["text"][0]
+    return results
+
+
+def test_profile(server, page):
+    results = shown(server, example(page, "profile"))
+    assert "grid 3x4x6" in results["The run"]
+    assert re.search(r"0 +uncond +0-4 +CFG", results["The run"])
+    for title in ("Temporal share by head", "Where block 24 looks"):
+        assert len(np.unique(results[title].reshape(-1, 3), axis=0)) > 100
+    assert (server.folder / "output/headscope_report.html").stat().st_size > 100_000
+
+
+def test_zone_to_freeze_and_a_bypass_leaves_nothing_behind(server, page):
+    results = shown(server, example(page, "zone_to_freeze"))
+    assert not np.array_equal(results["Plain"], results["Frozen"])
+    assert "ratio" in results["The top heads"]
+    after = shown(server, example(page, "zone_to_freeze", bypassed="LTXAttentionHeadFreeze"))
+    assert np.array_equal(after["Frozen"], results["Plain"])
+
+
+def test_transfer(server, page):
+    steered = shown(server, example(page, "transfer"))
+    plain = shown(server, example(page, "transfer", bypassed="LTXQKVTransfer"))
+    assert not np.array_equal(steered["B"], plain["B"])
+
+
+def test_compare(server, page):
+    results = shown(server, example(page, "compare"))
+    assert "temporal" in results["The largest changes"]
+    assert "control" in results["Candidates and controls"].lower()
+    assert results["Temporal share, A less B"].std() > 10
+
+
+def test_seeds_1_2_1_show_the_first_run_again(server, page):
+    prompt = example(page, "profile")
+    pictures = []
+    for seed in (1, 2, 1):
+        find(prompt, "KSampler")[1]["inputs"]["seed"] = seed
+        pictures.append(shown(server, prompt)["Temporal share by head"])
+    assert not np.array_equal(pictures[0], pictures[1])
+    assert np.array_equal(pictures[0], pictures[2])
+
+
+def test_two_samplers_in_a_queue_are_two_stages(server, page):
+    prompt = example(page, "profile")
+    first, sampler = find(prompt, "KSampler")
+    sampler["inputs"]["seed"] = 3
+    prompt["second"] = copy.deepcopy(sampler)
+    prompt["second"]["inputs"] |= {"latent_image": [first, 0], "steps": 2, "denoise": 0.4}
+    find(prompt, "HeadscopeCollect")[1]["inputs"]["latent"] = ["second", 0]
+    summary = shown(server, prompt)["The run"]
+    assert re.search(r"0 +uncond +0-4 +CFG", summary)
+    assert re.search(r"1 +uncond +0-1 +CFG", summary)
