@@ -40,7 +40,8 @@ target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/images/*.cpp
-  src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp)
+  src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp src/backends/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/cuda/(runtime|absent)\\.cpp$")
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)
 headscope_compile_by_folder(headscope)
@@ -51,6 +52,8 @@ target_include_directories(headscope SYSTEM PRIVATE ${HEADSCOPE_STB_DIR})
 target_link_libraries(headscope PRIVATE
   $<BUILD_INTERFACE:headscope_private> $<BUILD_INTERFACE:hwy::hwy> $<INSTALL_INTERFACE:hwy::hwy>
   $<BUILD_INTERFACE:ZLIB::ZLIB> $<INSTALL_INTERFACE:ZLIB::ZLIB> Threads::Threads)
+
+include(cmake/Cuda.cmake)
 
 set(scripts data draw heatmap head zone guidance main)
 list(TRANSFORM scripts REPLACE ".+" "${PROJECT_SOURCE_DIR}/web/js/\\0.js")
@@ -78,6 +81,7 @@ endif()
 if(HEADSCOPE_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(tests/gpu)
   add_executable(profile_example examples/cpp/main.cpp)
   target_link_libraries(profile_example PRIVATE headscope)
   add_executable(kernel_benchmark benchmarks/kernel_benchmark.cpp)

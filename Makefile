@@ -1,9 +1,9 @@
 # Every target sets up whatever it lacks.
 PYTHON ?= python3
 VENV := .venv/bin
-CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 
-.PHONY: build demo test lint format bench gallery clean
+.PHONY: build demo test lint format bench gpu-check gallery clean
 
 build: .venv/ready
 	@scripts/system-packages.sh build
@@ -46,6 +46,19 @@ bench: build
 	$(VENV)/python benchmarks/bench.py
 	$(VENV)/python benchmarks/steer.py
 	$(VENV)/python benchmarks/scale.py
+
+# For a machine with an NVIDIA GPU and the CUDA toolkit.
+gpu-check: build
+	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch sees no GPU"'
+	build/bin/headscope doctor | tee /dev/stderr | grep -q '^cuda engine 0 *ok'
+	build/bin/headscope_gpu_tests --gtest_brief=1
+	for tool in memcheck racecheck initcheck synccheck; do \
+	  compute-sanitizer --tool $$tool --error-exitcode 1 \
+	    build/bin/headscope_gpu_tests --gtest_brief=1 || exit; \
+	done
+	$(VENV)/pytest tests/python/test_cuda.py tests/python/test_engines.py
+	$(VENV)/python -m headscope doctor
+	$(VENV)/python benchmarks/gpu.py
 
 gallery: build
 	@scripts/system-packages.sh test

@@ -7,7 +7,7 @@ from pathlib import Path
 _FOLDER = Path(__file__).resolve().parent
 
 try:
-    from headscope.comfy import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS, check_installation
+    from headscope.comfy import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS, start
 except ImportError as error:
     NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS = {}, {}
     logging.error(
@@ -17,6 +17,6 @@ except ImportError as error:
         _FOLDER,
     )
 else:
-    check_installation(_FOLDER, Path(__file__).parent.parent)
+    start(_FOLDER, Path(__file__).parent.parent)
 
 __all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS"]

@@ -8,5 +8,7 @@ install(TARGETS headscope_command)
 install(DIRECTORY include/headscope TYPE INCLUDE)
 install(EXPORT headscope-targets NAMESPACE headscope:: DESTINATION ${package_dir})
 write_basic_package_version_file(headscope-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/headscope-config.cmake ${PROJECT_BINARY_DIR}/headscope-config-version.cmake
+configure_file(cmake/headscope-config.cmake.in headscope-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/headscope-config.cmake
+              ${PROJECT_BINARY_DIR}/headscope-config-version.cmake
         DESTINATION ${package_dir})

@@ -11,7 +11,8 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
     packages=(python3 python3-dev python3-venv) programs=("${PYTHON:-python3}") ;;
   build)
     packages=(g++ cmake ninja-build git libhwy-dev nlohmann-json3-dev libcli11-dev libfmt-dev
-              libstb-dev zlib1g-dev fonts-dejavu-core libgtest-dev libbenchmark-dev)
+              libstb-dev zlib1g-dev fonts-dejavu-core libgtest-dev libbenchmark-dev
+              libboost-context-dev)
     programs=("${CXX:-c++}" cmake ninja git) ;;
   test) packages=(chromium) programs=() ;;
   lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;

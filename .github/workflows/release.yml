@@ -14,10 +14,17 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, ubuntu-24.04-arm, windows-latest, macos-latest]
+        os: [ubuntu-latest, ubuntu-24.04-arm, windows-2022, macos-latest]
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v5
+      # Linux wheels are built in a container, which gets its CUDA as pyproject.toml says.
+      - if: runner.os == 'Windows'
+        uses: Jimver/cuda-toolkit@v0.2.24
+        with:
+          cuda: 12.8.1
+          method: network
+          sub-packages: '["nvcc", "cudart", "thrust", "visual_studio_integration"]'
       - uses: pypa/cibuildwheel@v3.2.1
       - uses: actions/upload-artifact@v4
         with:

@@ -53,8 +53,9 @@ struct AttentionInput {
                                      std::string_view name);
 
 enum class Engine {
-  kCpu,       ///< Vectorised, on all cores.
-  kReference  ///< Plain float64: slow, and the meaning of the others.
+  kCpu,        ///< Vectorised, on all cores.
+  kReference,  ///< Plain float64: slow, and the meaning of the others.
+  kCuda        ///< Copies the tensors to the first GPU, and waits for the result.
 };
 
 /// The output, [batch, queries, heads, value dim] in the dtype of q.

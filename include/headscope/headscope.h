@@ -3,6 +3,7 @@
 
 #include "headscope/analysis.h"
 #include "headscope/attention.h"
+#include "headscope/backends.h"
 #include "headscope/compare.h"
 #include "headscope/conditioning.h"
 #include "headscope/diagnosis.h"

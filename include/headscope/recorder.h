@@ -130,6 +130,10 @@ class Recorder {
                                               std::optional<Pass> skipped = {});
   void add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept);
 
+  /// What `requests` will give, without taking note of the call.
+  [[nodiscard]] std::vector<Request> preview(const CallShape& call,
+                                             std::optional<Pass> skipped = {}) const;
+
   /// Whether this forward's attention at a site is recorded, by this process or another.
   [[nodiscard]] bool wants(Stream stream, int block) const;
 

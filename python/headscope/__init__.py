@@ -5,6 +5,7 @@
 """
 
 from . import _core, guidance, plot
+from ._backends import backends
 from ._capture import capture
 from ._choice import AnalysisWarning
 from ._core import Error
@@ -25,7 +26,7 @@ from ._options import parse_targets
 from ._probes import Maps, point_probe, region_probe, word_maps
 from ._rankings import Ranking, candidates, compare, zone
 from ._run import CaptureWarning, Run, load, merge
-from ._steer import steer
+from ._steer import pin_backend, steer
 from ._toolkit import import_toolkit
 from ._words import word_tokens
 
@@ -50,6 +51,7 @@ __all__ = [
     "Transfer",
     "attention",
     "attention_with_profile",
+    "backends",
     "candidates",
     "capture",
     "compare",
@@ -59,6 +61,7 @@ __all__ = [
     "load_recipe",
     "merge",
     "parse_targets",
+    "pin_backend",
     "plot",
     "point_probe",
     "profile",

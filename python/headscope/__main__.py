@@ -1,5 +1,6 @@
-"""The `headscope` command, as the package installs it. All of it is native."""
+"""The `headscope` command. All of it is native, but for the doctor of PyTorch's backends."""
 
+import importlib.util
 import os
 import signal
 import sys
@@ -16,4 +17,8 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["doctor"] and importlib.util.find_spec("torch") is not None:
+        from ._backends import doctor
+
+        sys.exit(doctor.main(sys.argv[2:]))
     sys.exit(main())

@@ -1,4 +1,4 @@
-"""All the captures and steerings that are open on one model.
+"""All the captures, steerings and pinned backends that are open on one model.
 
 They share one attachment, so the order in which they were opened does not matter: captures see q,
 k and v before any edit, and the edits of all steerings stack as those of one.
@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from . import _apply, _core
+from ._backends.pin import Pin
 from ._call import KEEP_MASK_WARNING, Call, looks_like_keep_mask
 from ._core import Error
 from ._options import Names, fill, names_text
@@ -19,7 +20,7 @@ from ._session import Session
 from ._steerer import Steerer
 from .hosts import Attend, Host, Outline, Place, Site
 
-Member = Session | Steerer
+Member = Session | Steerer | Pin
 
 _audiences: dict[int, "Audience"] = {}
 _lock = threading.RLock()
@@ -45,12 +46,16 @@ class Audience:
         return [member for member in self.members if isinstance(member, Steerer)]
 
     @property
+    def _pins(self) -> list[Pin]:
+        return [member for member in self.members if isinstance(member, Pin)]
+
+    @property
     def records(self) -> bool:
         return bool(self._sessions)
 
     @property
     def steers(self) -> bool:
-        return bool(self._steerers)
+        return any(not isinstance(member, Session) for member in self.members)
 
     def admit(self, member: Member) -> None:
         self.members.append(member)
@@ -78,7 +83,7 @@ class Audience:
                 "references lie in the order in which one steer lists them; give it them all"
             )
         for session in self._sessions:
-            session.name_edits([name for one in self._steerers for name in one.descriptions])
+            session.name("edits", [name for one in self._steerers for name in one.descriptions])
 
     def outline(self, make: Outline) -> None:
         for member in self.members:
@@ -92,6 +97,9 @@ class Audience:
             self.warn(KEEP_MASK_WARNING)
         if place is None or not self.steers:
             return call, attend(call)
+        attend = self._pinned(place, call) or attend
+        if not self._steerers:
+            return call, attend(call)
         shape = place.shape([call])
         plan = _core.SteerPlan()
         for steerer in self._steerers:
@@ -103,6 +111,26 @@ class Audience:
         is_slice = place.all_queries == call.k.shape[1] > call.q.shape[1]
         own_token = place.first_query if is_slice else call.k.shape[1] - call.q.shape[1]
         return call, _apply.apply(plan, call, own_token, attend)
+
+    def _pinned(self, place: Place, own: Call) -> Attend | None:
+        """Of the pins that cover a site, the last one opened runs."""
+        site = (place.stream, place.block)
+        for pin in self._pins:
+            pin.note_call(site)
+        if not (covering := [pin for pin in self._pins if pin.covers(site)]):
+            return None
+        is_whole = place.all_heads is None and place.all_queries in (None, own.q.shape[1])
+
+        def attend(call: Call) -> Tensor:
+            backend = covering[-1].choose(call)
+            for session in self._sessions:
+                session.name("backends", [covering[-1].describe(call, backend)])
+            for session in self._sessions if call is own and is_whole else ():
+                if (output := session.attend_and_profile(place, call, backend)) is not None:
+                    return output
+            return Pin.attend(call, backend)
+
+        return attend
 
     def edit_module(self, site: Site, result: Tensor) -> Tensor:
         return _apply.drop(self._module_actions.pop(site, []), result)
@@ -145,7 +173,7 @@ class Audience:
 def _check_apart(host: Host, member: Member) -> None:
     """Through two attachments, a capture would see another's edits as the model's own calls."""
     for other in _audiences.values():
-        steers = other.steers or isinstance(member, Steerer)
+        steers = other.steers or not isinstance(member, Session)
         is_same = other.host.subject is host.subject
         if steers and not is_same and other.host.watched() & host.watched():
             raise Error(
@@ -172,3 +200,5 @@ def attending(host: Host, member: Member) -> Iterator[Audience]:
             if not audience.members:
                 del _audiences[key]
                 audience.attachment.close()
+        if isinstance(member, Session):
+            member.settle()

@@ -41,7 +41,7 @@ def looks_like_keep_mask(mask: Array | None) -> bool:
 
 
 def _for_core(name: str, array: Array) -> object:
-    """The array itself if the core can read it, and otherwise its shape and dtype."""
+    """The array itself if the core can read it, and otherwise a description of it."""
     if array is None:
         return None
     if is_torch(array):
@@ -49,7 +49,8 @@ def _for_core(name: str, array: Array) -> object:
             raise Error(f"{name} is sparse or nested; make it a dense tensor")
         if is_on_cpu(array):
             return array.detach().resolve_neg()
-        return tuple(array.shape), str(array.dtype).removeprefix("torch.")
+        dtype = str(array.dtype).removeprefix("torch.")
+        return dtype, tuple(array.shape), array.stride(), array.data_ptr() if array.is_cuda else 0
     if not isinstance(array, np.ndarray):
         raise Error(f"{name} is a {type(array).__name__}; give a NumPy array or a torch tensor")
     readable = array.dtype.isnative and array.flags.aligned
@@ -68,10 +69,6 @@ class Call:
     scale: float | None = None
     causal: bool = False
     query_offset: int | None = None
-
-    @property
-    def on_cpu(self) -> bool:
-        return all(is_on_cpu(array) for array in (self.q, self.k, self.v, self.mask))
 
     @property
     def values(self) -> Array:
@@ -95,7 +92,9 @@ class Call:
             if tensor is None or (axis == 1 and tensor.shape[1] == 1):
                 return tensor
             own = [head * tensor.shape[axis] // self.q.shape[2] for head in heads]
-            return tensor[:, own] if axis == 1 else tensor[:, :, own]
+            # Indexing by a list would copy it to the device, and wait for that.
+            parts = [tensor.narrow(axis, head, 1) for head in own] or [tensor.narrow(axis, 0, 0)]
+            return sys.modules["torch"].cat(parts, axis)
 
         mask = None if self.mask is None else pick(compact(self.mask), 1)
         q, k, v = (pick(tensor, 2) for tensor in (self.q, self.k, self.v))

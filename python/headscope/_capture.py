@@ -80,7 +80,7 @@ def capture(
     Yields:
         The run, which grows as the model runs and keeps what it has if interrupted.
     """
-    _engines.check_engine(engine)
+    engine = _engines.engine_name(engine)
     options = fill(
         _core.CaptureOptions(),
         streams=names_text("streams", streams),

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _core, _engines
-from ._call import KEEP_MASK_WARNING, Array, Call, looks_like_keep_mask
+from . import _backends, _core, _engines
+from ._call import KEEP_MASK_WARNING, Array, Call, is_torch, looks_like_keep_mask
 from ._options import Grid, Indices, fill, index_text, layout_of, probes_of
 
 Floats = NDArray[np.float32]
@@ -32,6 +32,8 @@ class Profile:
     """[batch, heads, queries] for each probe: the attention on its keys."""
     non_finite: list[tuple[int, int]]
     """(batch row, head) wherever the input held NaN or infinity."""
+    engine: str
+    """The one that ran, and in brackets why "auto" passed over a faster one."""
 
     def __repr__(self) -> str:
         batch, heads, keys = self.key_map.shape
@@ -44,7 +46,7 @@ def _by_metric(table: Floats) -> dict[str, Floats]:
     return {name: table[..., i].copy() for i, name in enumerate(_core.METRICS)}
 
 
-def _wrap(result: _core.Profile) -> Profile:
+def _wrap(result: _core.Profile, choice: _core.Choice) -> Profile:
     errors = result.errors()
     return Profile(
         heads=result.heads,
@@ -54,6 +56,7 @@ def _wrap(result: _core.Profile) -> Profile:
         query_map=result.query_map(),
         probes=result.probes(),
         non_finite=result.non_finite,
+        engine=_engines.describe(choice),
     )
 
 
@@ -113,13 +116,14 @@ def profile(
         sample: Computes only this many queries a head, and gives standard errors.
         seed: Chooses the sampled queries.
         probes: Named sets of keys, such as {"cat": [3, 4]}.
-        engine: "cpu", "torch" (any device), "reference" (float64, slow), or "auto" by device.
+        engine: "auto", "cpu", "cuda", "torch" (any device) or "reference" (float64, slow).
         threads: For the cpu engine; all cores by default. The result does not depend on it.
     """
     _check_mask(mask)
     call = Call(q, k, None, mask, num_heads, scale, causal, query_offset)
     options = _profile_options(grid, extra, heads, sample, seed, probes)
-    return _wrap(_engines.profile([call], options, engine, threads))
+    choice = _engines.choose(call, engine)
+    return _wrap(_engines.start_profile([call], options, choice.backend, threads).result(), choice)
 
 
 def attention(
@@ -137,11 +141,13 @@ def attention(
 ) -> Array:
     """The attention output, of q's kind, dtype and layout. It carries no gradient.
 
-    The arguments are those of `profile`, and `backend` takes the names of its engines.
+    The arguments are those of `profile`, and `backends` lists the names that `backend` takes.
+    One that is named runs or fails; it is never replaced by another.
     """
     _check_mask(mask)
     call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
-    return call.like_q(_engines.attention(call, backend, threads))
+    output = _backends.attention(call, _backends.choose(call, backend).backend, threads)
+    return call.like_q(output.detach() if is_torch(output) else output)
 
 
 def attention_with_profile(
@@ -163,12 +169,13 @@ def attention_with_profile(
     engine: str = "auto",
     threads: int | None = None,
 ) -> tuple[Array, Profile]:
-    """`attention` and `profile` together; the cpu engine makes both in one pass.
+    """`attention` and `profile` together; the cpu and cuda engines make both in one pass.
 
     The output is always whole: `heads` and `sample` limit only the profile.
     """
     _check_mask(mask)
     call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
     options = _profile_options(grid, extra, heads, sample, seed, probes)
-    output, result = _engines.attention_with_profile(call, options, engine, threads)
-    return call.like_q(output), _wrap(result)
+    choice = _engines.choose(call, engine)
+    output, started = _engines.attention_with_profile(call, options, choice.backend, threads)
+    return call.like_q(output), _wrap(started.result(), choice)

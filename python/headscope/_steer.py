@@ -1,11 +1,11 @@
-"""The `steer` context."""
+"""The contexts that change a model's attention: `steer` and `pin_backend`."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 
 from ._core import Error
 from ._edits import Edits, native_edits
-from ._options import Grid, layout_of
+from ._options import Grid, Indices, Names, layout_of
 from ._run import Labelled
 
 
@@ -38,4 +38,38 @@ def steer(
     handle = Labelled()
     with attending(host, steerer) as audience, handle._labelling(audience.label):
         yield handle
-    steerer.native.finish()
+    steerer.finish()
+
+
+@contextlib.contextmanager
+def pin_backend(
+    model: object,
+    backend: str,
+    *,
+    masked: str | None = None,
+    blocks: Indices = "all",
+    streams: Names = "all",
+) -> Iterator[None]:
+    """Has one backend compute the attention that `model` runs inside the block, or fail.
+
+    Args:
+        model: Whatever `capture` takes.
+        backend: A name from `backends`, "auto", or "headscope" for cpu or cuda. Under a capture,
+            those two make the output and the profile in one pass.
+        masked: Another backend for the calls that have a mask.
+        blocks, streams: Only these. Where pins overlap, the last one opened runs.
+    """
+    try:
+        from ._audience import attending
+        from ._backends.pin import Pin
+        from .hosts import host_for
+    except ModuleNotFoundError as error:
+        raise Error(f"pin_backend needs PyTorch: {error}") from error
+
+    host = host_for(model)
+    structure = host.structure()
+    count = None if structure is None else structure.blocks
+    pin = Pin(host.streams, count, backend, masked, blocks, streams)
+    with attending(host, pin):
+        yield
+    pin.finish()

@@ -58,6 +58,9 @@ class Steerer:
             self.native.hold(shape, queries, held.native())
         return self.native.plan(shape, queries)
 
+    def finish(self) -> None:
+        self.native.finish()
+
     def warn(self, warning: str) -> None:
         if warning not in self._warnings:
             self._warnings.append(warning)

@@ -139,9 +139,10 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   facts.emplace_back("model", text_at(model, "name"));
   facts.emplace_back("weights", text_at(model, "source"));
   facts.emplace_back("note", text_at(info, "note"));
-  const Json edits = info.value("edits", Json::array());
-  for (const Json& edit : edits) {
-    if (edit.is_string()) facts.emplace_back("edit", edit.get<std::string>());
+  for (const std::string label : {"edit", "backend", "engine"}) {
+    for (const Json& line : info.value(label + "s", Json::array())) {
+      if (line.is_string()) facts.emplace_back(label, line.get<std::string>());
+    }
   }
   facts.emplace_back("versions", list_entries(info, "versions", " "));
   facts.emplace_back("settings", list_entries(info, "settings", "="));

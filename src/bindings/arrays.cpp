@@ -31,14 +31,15 @@ thread_local PyObject* progress_report = nullptr;
 }  // namespace
 
 TensorView view_of(nb::handle source, std::string_view name, Call& owner) {
-  std::pair<Shape, std::string> described;
+  std::tuple<std::string, Shape, Shape, uintptr_t> described;
   if (nb::isinstance<nb::tuple>(source) && nb::try_cast(source, described)) {
+    const auto& [dtype_name, shape, strides, address] = described;
     owner.has_data = false;
     for (const auto& [dtype, code] : kCodes) {
-      if (name_of(dtype) != described.second) continue;
-      return TensorView::contiguous(nullptr, dtype, described.first);
+      if (name_of(dtype) != dtype_name) continue;
+      return {reinterpret_cast<const void*>(address), dtype, shape, strides};
     }
-    refuse_dtype(name, described.second);
+    refuse_dtype(name, dtype_name);
   }
 
   InputArray array;

@@ -11,6 +11,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <vector>
@@ -29,13 +30,14 @@ using OutputArray = nb::ndarray<nb::numpy>;
 struct Call {
   AttentionInput input;
   std::vector<InputArray> arrays;
-  bool has_data = true;  ///< False if it was made from shapes, for tensors on another device.
+  bool has_data = true;  ///< False if the tensors are on another device.
 };
 
-/// Views a CPU array, or stands for a (shape, dtype name) pair. `name` is for error messages.
+/// Views a CPU array, or a tuple (dtype name, shape, strides, address) of one on another device.
+/// `name` is for error messages.
 [[nodiscard]] TensorView view_of(nb::handle source, std::string_view name, Call& owner);
 
-/// With `needs_data`, a call made from shapes is an error.
+/// With `needs_data`, a call on another device is an error.
 [[nodiscard]] std::vector<AttentionInput> inputs_of(const std::vector<Call>& calls,
                                                     bool needs_data);
 
@@ -67,6 +69,7 @@ void bind_names(nb::module_& module, const char* name,
 nb::object swap_progress(nb::object report);
 
 void bind_kernels(nb::module_& module);
+void bind_backends(nb::module_& module);
 void bind_run(nb::module_& module);
 void bind_recorder(nb::module_& module);
 void bind_analysis(nb::module_& module);

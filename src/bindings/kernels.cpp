@@ -45,7 +45,11 @@ void bind_inputs(nb::module_& module) {
       .def("validate", &TokenLayout::validate);
   module.def("parse_grid", &parse_grid);
 
-  nb::class_<IndexList>(module, "IndexList").def(nb::init<std::string_view, std::string>());
+  nb::class_<IndexList>(module, "IndexList")
+      .def(nb::init<std::string_view, std::string>())
+      .def("resolve", &IndexList::resolve)
+      .def("contains", &IndexList::contains)
+      .def("text", &IndexList::text);
 
   nb::class_<ProfileOptions>(module, "ProfileOptions")
       .def(nb::init<>())
@@ -139,7 +143,8 @@ void bind_plan(nb::module_& module) {
       .def("values", array_at(&RowStatistics::values))
       .def("key_mass", array_at(&RowStatistics::key_mass))
       .def("non_finite", array_at(&RowStatistics::non_finite));
-  module.def("summarize", &summarize, nb::call_guard<nb::gil_scoped_release>());
+  module.def("summarize", &summarize, "plan"_a, "statistics"_a, "threads"_a = 0,
+             nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace

@@ -33,6 +33,7 @@ void bind_descriptions(nb::module_& module) {
   bind_names<Stream>(module, "Stream", kStreamNames);
   bind_names<Pass>(module, "Pass", kPassNames);
   bind_names<Modality>(module, "Modality", kModalityNames);
+  module.def("parse_streams", &parse_streams);
   module.def("parse_pass", &parse_pass);
 
   nb::class_<Stage>(module, "Stage")
@@ -65,7 +66,8 @@ void bind_descriptions(nb::module_& module) {
 
   nb::class_<StageOutline>(module, "StageOutline")
       .def(nb::init<int, std::vector<CallShape>, std::optional<int>, std::vector<Pass>>(),
-           "blocks"_a, "calls"_a, "steps"_a.none(), "later_passes"_a);
+           "blocks"_a, "calls"_a, "steps"_a.none(), "later_passes"_a)
+      .def_ro("blocks", &StageOutline::blocks);
 
   nb::class_<Request>(module, "Request")
       .def_ro("first_row", &Request::first_row)
@@ -83,6 +85,7 @@ void bind_recorder(nb::module_& module) {
       .def(nb::init<const CaptureOptions&, const std::vector<Stream>&, std::string_view>())
       .def("begin_forward", &Recorder::begin_forward)
       .def("expect", &Recorder::expect)
+      .def("preview", &Recorder::preview, "call"_a, "skipped"_a.none())
       .def("requests", &Recorder::requests, "call"_a, "skipped"_a.none())
       .def("add",
            [](Recorder& recorder, const Request& request, const Profile& profile,

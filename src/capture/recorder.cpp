@@ -203,6 +203,14 @@ std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pas
   state.streams_seen.insert(name_of(call.stream));
   state.has_all_heads = state.has_all_heads && call.heads == call.all_heads();
   state.log.add_call(call.stream, call.block, skipped);
+  std::vector<Request> requests = preview(call, skipped);
+  if (!requests.empty()) state.check_room(requests);
+  return requests;
+}
+
+std::vector<Request> Recorder::preview(const CallShape& call, std::optional<Pass> skipped) const {
+  if (run()->stages.empty()) return {};
+  const State& state = *state_;
   const HeadChoice heads = state.filter.choose_heads(call);
   if (heads.profiled.empty() || !state.wants_forward()) return {};
 
@@ -218,7 +226,6 @@ std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pas
     requests.back().rows.emplace_back(state.free_site(pass, number, call), number);
     last_taken = row;
   }
-  state.check_room(requests);
   return requests;
 }
 

@@ -6,6 +6,7 @@
 #include "headscope/profile.h"
 #include "headscope/selectors.h"
 #include "kernels/cpu/job.h"
+#include "kernels/cuda/job.h"
 #include "kernels/reference/reference.h"
 
 namespace headscope {
@@ -25,6 +26,7 @@ Tensor allocate_output(const AttentionInput& input) {
 Tensor attention(const AttentionInput& input, const Execution& execution, Engine engine) {
   validate_with_values(input);
   if (engine == Engine::kReference) return reference::attention(input, execution.progress);
+  if (engine == Engine::kCuda) return cuda::run_from_host({&input, 1}, {}, true).output;
   Tensor output = allocate_output(input);
   cpu::run({.input = input,
             .heads = all_indices(input.heads()),
@@ -57,6 +59,7 @@ Profile profile(const AttentionInput& input, const ProfileOptions& options,
 
 Profile profile(std::span<const AttentionInput> slices, const ProfileOptions& options,
                 const Execution& execution, Engine engine) {
+  if (engine == Engine::kCuda) return cuda::run_from_host(slices, options, false).profile;
   const ProfilePlan plan = make_plan(slices, options);
   if (engine == Engine::kReference) return reference::profile(slices, plan, execution.progress);
   RowStatistics statistics(plan);
@@ -70,13 +73,14 @@ Profile profile(std::span<const AttentionInput> slices, const ProfileOptions& op
               .first_row = rows.first_row},
              execution);
   }
-  return summarize(plan, statistics);
+  return summarize(plan, statistics, execution.threads);
 }
 
 AttentionWithProfile attention_with_profile(const AttentionInput& input,
                                             const ProfileOptions& options,
                                             const Execution& execution, Engine engine) {
   validate_with_values(input);
+  if (engine == Engine::kCuda) return cuda::run_from_host({&input, 1}, options, true);
   const ProfilePlan plan = make_plan({&input, 1}, options);
   if (engine == Engine::kReference || plan.sampled) {
     return {attention(input, execution, engine), profile(input, options, execution, engine)};
@@ -97,7 +101,7 @@ AttentionWithProfile attention_with_profile(const AttentionInput& input,
   std::erase_if(other_heads, [&](int head) { return contains(plan.heads, head); });
   cpu::run({.input = input, .heads = other_heads, .queries = queries, .output = &output},
            execution);
-  return {output, summarize(plan, statistics)};
+  return {output, summarize(plan, statistics, execution.threads)};
 }
 
 }  // namespace headscope

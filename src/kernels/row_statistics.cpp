@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/numbers.h"
+#include "core/thread_team.h"
 
 namespace headscope {
 namespace {
@@ -24,10 +25,12 @@ class HeadSummary {
  public:
   HeadSummary(const ProfilePlan& plan, Tensor values) : plan_(plan), values_(std::move(values)) {
     const std::span<const float> entropy = column(kRowEntropy);
+    const int64_t begin = plan.layout ? plan.layout->extra_before : 0;
+    const int64_t end = begin + (plan.layout ? plan.layout->grid_tokens() : 0);
     for (int row = 0; row < std::ssize(plan.rows); ++row) {
       if (std::isnan(entropy[row])) continue;
       live_.push_back(row);
-      if (plan.layout && plan.layout->position_of(plan.rows[row])) on_grid_.push_back(row);
+      if (plan.rows[row] >= begin && plan.rows[row] < end) on_grid_.push_back(row);
     }
   }
 
@@ -145,6 +148,21 @@ void write_maps(const ProfilePlan& plan, const HeadSummary& summary,
   }
 }
 
+void summarize_head(const ProfilePlan& plan, const RowStatistics& statistics, int64_t batch,
+                    int64_t head, Profile& profile) {
+  const HeadSummary summary(plan, statistics.values[batch][head]);
+  if (summary.live_rows().empty()) return;
+  const std::array<Estimate, kMetricCount> metrics = summary.metrics();
+  for (int metric = 0; metric < kMetricCount; ++metric) {
+    const Estimate& estimate = metrics.at(metric);
+    profile.metrics.values<float>({batch, head})[metric] = static_cast<float>(estimate.value);
+    if (!profile.errors) continue;
+    profile.errors->values<float>({batch, head})[metric] = static_cast<float>(estimate.error);
+  }
+  write_maps(plan, summary, statistics.key_mass.values<const double>({batch, head}), batch, head,
+             profile);
+}
+
 }  // namespace
 
 RowStatistics::RowStatistics(const ProfilePlan& plan)
@@ -153,28 +171,21 @@ RowStatistics::RowStatistics(const ProfilePlan& plan)
       key_mass(Tensor::zeros(DType::kFloat64, {plan.batch, std::ssize(plan.heads), plan.keys})),
       non_finite(Tensor::zeros(DType::kBool, {plan.batch, std::ssize(plan.heads)})) {}
 
-Profile summarize(const ProfilePlan& plan, const RowStatistics& statistics) {
+Profile summarize(const ProfilePlan& plan, const RowStatistics& statistics, int threads) {
   Profile profile = blank_profile(plan);
-  for (int batch = 0; batch < plan.batch; ++batch) {
-    for (int head = 0; head < std::ssize(plan.heads); ++head) {
-      if (statistics.non_finite.values<const bool>({batch})[head]) {
-        profile.non_finite.emplace_back(batch, plan.heads[head]);
-        continue;
-      }
-      const HeadSummary summary(plan, statistics.values[batch][head]);
-      if (summary.live_rows().empty()) continue;
-
-      const std::array<Estimate, kMetricCount> metrics = summary.metrics();
-      for (int metric = 0; metric < kMetricCount; ++metric) {
-        const Estimate& estimate = metrics.at(metric);
-        profile.metrics.values<float>({batch, head})[metric] = static_cast<float>(estimate.value);
-        if (!profile.errors) continue;
-        profile.errors->values<float>({batch, head})[metric] = static_cast<float>(estimate.error);
-      }
-      const auto key_mass = statistics.key_mass.values<const double>({batch, head});
-      write_maps(plan, summary, key_mass, batch, head, profile);
-    }
+  const int64_t heads = std::ssize(plan.heads);
+  const std::span<const bool> is_spoiled = statistics.non_finite.values<const bool>();
+  for (int64_t i = 0; i < std::ssize(is_spoiled); ++i) {
+    if (is_spoiled[i]) profile.non_finite.emplace_back(i / heads, plan.heads[i % heads]);
   }
+  // Beside a GPU's kernels this takes a noticeable time, and beside a thread's start it may not.
+  constexpr int64_t kRowsPerThread = 50'000;
+  const int64_t worthwhile = plan.batch * heads * std::ssize(plan.rows) / kRowsPerThread;
+  ThreadTeam team(
+      static_cast<int>(std::clamp<int64_t>(worthwhile, 1, resolve_thread_count(threads))));
+  team.run(std::ssize(is_spoiled), [&](int64_t i, int) {
+    if (!is_spoiled[i]) summarize_head(plan, statistics, i / heads, i % heads, profile);
+  });
   return profile;
 }
 

@@ -3,25 +3,9 @@
 #include <cstdint>
 
 #include "kernels/plan.h"
+#include "kernels/row_columns.h"
 
 namespace headscope {
-
-/// What an engine measures for each query. The engines in Python keep to the same order.
-/// Distances come as a mean and a variance about it, because raw second moments cancel in fp32.
-enum RowColumn {
-  kRowEntropy,  ///< NaN marks a dead query.
-  kRowSink,
-  // The rest are present only with a layout. Each probe has a column after the last.
-  kRowSpatial,
-  kRowTemporal,
-  kRowExtra,
-  kRowTube,
-  kRowFrameMean,  ///< Over the keys on the grid; 0 if they have no mass.
-  kRowFrameVariance,
-  kRowDistanceMean,  ///< Over the keys of the query's frame; 0 if they have no mass.
-  kRowDistanceVariance,
-  kRowColumnCount
-};
 
 [[nodiscard]] inline int64_t first_probe_column(const ProfilePlan& plan) {
   return plan.layout ? kRowColumnCount : kRowSpatial;
@@ -40,6 +24,7 @@ struct RowStatistics {
   Tensor non_finite;  ///< bool [batch, heads]
 };
 
-[[nodiscard]] Profile summarize(const ProfilePlan& plan, const RowStatistics& statistics);
+[[nodiscard]] Profile summarize(const ProfilePlan& plan, const RowStatistics& statistics,
+                                int threads = 0);
 
 }  // namespace headscope

@@ -6,7 +6,7 @@ namespace headscope {
 namespace {
 
 /// A lone reference takes all appended tokens: the video's grid, or that grid scaled down.
-TokenLayout implied_grid(const Edit& reference, const TokenLayout& video) {
+TokenLayout implied_grid(const TokenLayout& video) {
   for (int64_t factor = 1; factor <= video.rows; ++factor) {
     const TokenLayout grid{video.frames, video.rows / factor, video.columns / factor};
     if (grid.tokens() == video.extra_after) return grid;
@@ -24,7 +24,7 @@ ConditionedSequence place_references(const std::vector<const Edit*>& references,
     if (!reference->grid && references.size() > 1) {
       fail("give each of several references its grid=");
     }
-    const TokenLayout grid = reference->grid ? *reference->grid : implied_grid(*reference, video);
+    const TokenLayout grid = reference->grid ? *reference->grid : implied_grid(video);
     sequence.references.push_back(reference_weights(reference->mask, grid, reference->strength));
     sequence.other -= grid.tokens();
   }

@@ -10,12 +10,6 @@
 namespace headscope::testing {
 namespace {
 
-/// An output in 16 bits may round to the neighbour of the reference's.
-double output_tolerance(DType dtype) {
-  if (dtype == DType::kBFloat16) return 0x1p-7;
-  return dtype == DType::kFloat16 ? 0x1p-10 : kTolerance;
-}
-
 void check_against_reference(const Case& spec, unsigned seed) {
   const Problem problem(spec, seed);
   const AttentionInput& input = problem.input();

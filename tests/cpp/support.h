@@ -13,6 +13,12 @@ namespace headscope::testing {
 
 inline constexpr double kTolerance = 1e-4;
 
+/// An output in 16 bits may round to the neighbour of the reference's.
+inline double output_tolerance(DType dtype) {
+  if (dtype == DType::kBFloat16) return 0x1p-7;
+  return dtype == DType::kFloat16 ? 0x1p-10 : kTolerance;
+}
+
 [[nodiscard]] Tensor random_normal(const Shape& shape, std::mt19937& random,
                                    DType dtype = DType::kFloat32);
 

@@ -80,7 +80,7 @@ def test_metrics_that_do_not_apply_are_nan():
         ({"probes": {"cat": [12]}}, "probe 'cat': key 12 is out of range"),
         ({"probes": {"cat": np.ones(5, dtype=bool)}}, "flatnonzero"),
         ({"q": torch.zeros(Q.shape).to_sparse()}, "sparse"),
-        ({"engine": "cuda"}, "choose from auto"),
+        ({"engine": "gpu"}, "choose from auto"),
         ({"threads": -1}, "thread count"),
     ],
 )

@@ -262,8 +262,9 @@ def test_a_keep_mask_is_comfyui_s_own_isolation(model):
 
 
 def source_latent():
-    """Not Gaussian, so that it cannot be the very noise that a seed gives."""
-    return latent_of(torch.rand(1, 128, *GRID) * 4 - 2, torch.rand(1, 8, 9, 16) * 4 - 2)
+    """Not random, or it would come from the very numbers that the sampler's seed gives."""
+    parts = empty_latent()["samples"].unbind()
+    return latent_of(*(1.5 * torch.arange(x.numel()).sin().view(x.shape) for x in parts))
 
 
 def invert(model, source, steps, forward_eta=0.0, link=None, **widgets):
@@ -316,3 +317,13 @@ def test_inversion_leaves_what_a_noise_mask_holds(model):
     before, after = (one["samples"].unbind()[0] for one in (source, noise))
     is_held = [torch.equal(a, b) for a, b in zip(before.unbind(2), after.unbind(2), strict=True)]
     assert is_held == [True, False, False]
+
+
+def test_a_pinned_backend_computes_the_attention_and_is_named(model):
+    pinned = run_node("HeadscopeBackend", model=model, backend="headscope", blocks="1-")
+    assert_close(flat(sample(pinned)), flat(sample(model)))
+    info = captured(pinned).run().info
+    assert info["backends"][0] == "cpu for unmasked calls, streams all, blocks 1-"
+    assert info["engines"] == ["cpu", "cpu, in one pass with the attention"]
+    with pytest.raises(hs.Error, match="'flash3' needs"):
+        sample(run_node("HeadscopeBackend", model=model, backend="flash3"))

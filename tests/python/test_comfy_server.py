@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import headscope as hs
 from comfy_server import open_front_end, serving
+from headscope.comfy import NODE_CLASS_MAPPINGS
 from support import ROOT
 
 COMFYUI_PATH = os.environ.get("COMFYUI_PATH")
@@ -130,3 +132,40 @@ def test_two_samplers_in_a_queue_are_two_stages(server, page):
     summary = shown(server, prompt)["The run"]
     assert re.search(r"0 +uncond +0-4 +CFG", summary)
     assert re.search(r"1 +uncond +0-1 +CFG", summary)
+
+
+def new_node(class_type, **inputs):
+    required = NODE_CLASS_MAPPINGS[class_type].INPUT_TYPES()["required"]
+    defaults = {name: spec[1]["default"] for name, spec in required.items() if "default" in spec[1]}
+    return {"class_type": class_type, "inputs": defaults | inputs, "_meta": {"title": class_type}}
+
+
+def test_the_toolkit_s_wiring_reads_and_saves_the_run_of_its_own_queue(server, page):
+    prompt = example(page, "profile")
+    prompt["dump"] = new_node(
+        "LTXStoreDump", output_path="x", handle=[find(prompt, "LTXAttentionCaptureSetup")[0], 1]
+    )
+    find(prompt, "LTXAttentionMetricsViz")[1]["inputs"]["store_handle"] = ""
+    pictures, dumps = [], []
+    for seed in (11, 12, 11):
+        find(prompt, "KSampler")[1]["inputs"]["seed"] = seed
+        pictures.append(shown(server, prompt)["Temporal share by head"])
+        dumps.append(hs.load(server.folder / "output/x.safetensors").key_map(3, 5))
+    assert np.allclose(dumps[0], dumps[2], atol=1e-6)
+    assert not np.allclose(dumps[0], dumps[1], atol=1e-4)
+    assert np.array_equal(pictures[0], pictures[2])
+    assert not np.array_equal(pictures[0], pictures[1])
+
+
+def test_a_transfer_follows_the_file_that_is_loaded_under_its_typed_name(server, page):
+    prompt = example(page, "transfer")
+    for seed in (21, 22):
+        find(prompt, "KSampler")[1]["inputs"]["seed"] = seed
+        server.queue(prompt | {"dump": new_node("LTXStoreDump", output_path=str(seed))})
+    find(prompt, "LTXQKVTransfer")[1]["inputs"]["handle"] = "source"
+    videos = []
+    for name in ("21", "22", "21"):
+        prompt["load"] = new_node("LTXStoreLoad", input_path=name, handle="source")
+        videos.append(shown(server, prompt)["B"])
+    assert np.array_equal(videos[0], videos[2])
+    assert not np.array_equal(videos[0], videos[1])

@@ -9,7 +9,7 @@ import torch
 from safetensors import safe_open
 
 import headscope as hs
-from headscope import _torch_engine
+from headscope._engines import tiled
 from support import ROOT, assert_close, dense_weights, entropy_of, reference_data
 
 CASES = json.loads((ROOT / "tests/cases.json").read_text())
@@ -87,7 +87,9 @@ def assert_same_profile(actual, expected):
 @pytest.mark.parametrize(("engine", "device"), ENGINES)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case_table(case, engine, device, monkeypatch):
-    monkeypatch.setattr(_torch_engine, "TILE_ELEMENTS", 12_000)  # So that most cases take several.
+    monkeypatch.setattr(
+        tiled, "TILE_ELEMENTS", {"other": 12_000}
+    )  # So that most cases take several.
     tensors, options = make_problem(case)
     if device == "mps" and tensors["q"].dtype == torch.float64:
         pytest.skip("MPS has no float64")
@@ -139,12 +141,12 @@ def test_reference_agrees_with_dense_pytorch():
 
 def test_engines_agree_on_standard_errors():
     q, k = torch.randn(2, 1, 240, 2, 8)
-    native, tiled = (
+    native, in_tiles = (
         hs.profile(q, k, grid=(4, 6, 10), sample=30, engine=e) for e in ("cpu", "torch")
     )
     assert (native.errors["entropy"] > 0).all()
     for name, errors in native.errors.items():
-        assert_close(tiled.errors[name], errors, 1e-5)
+        assert_close(in_tiles.errors[name], errors, 1e-5)
 
 
 @pytest.mark.parametrize("engine", ["cpu", "torch", "reference"])

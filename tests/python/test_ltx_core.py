@@ -122,6 +122,16 @@ def test_res2s_evaluates_twice_in_each_step():
     assert sites(run, "stage", "step", "evaluation", "pass") == expected
 
 
+def test_a_pinned_backend_stands_in_for_the_model_s_own():
+    model = make_model()
+    options = reference(torch.rand(8))
+    plain = forward(model, **options)
+    with spy_on_sdpa() as maps, hs.pin_backend(model, "headscope"):
+        pinned = forward(model, **options)
+    assert not maps
+    assert_close(pinned, plain)
+
+
 def test_a_video_alone():
     model = make_model()
     with hs.capture(model, quiet=True) as run, hs.steer(model, hs.Scale("0:0", vo=0)):

@@ -6,15 +6,21 @@ import sys
 from pathlib import Path
 
 from .. import __version__
-from . import capture, compare, files, inversion, probes, steer, viewers  # noqa: F401
+from . import backend, capture, compare, files, inversion, probes, steer, viewers  # noqa: F401
 from ._nodes import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
+from ._ordering import link_stores_of_each_queue
 
-__all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS", "check_installation"]
+__all__ = ["NODE_CLASS_MAPPINGS", "NODE_DISPLAY_NAME_MAPPINGS", "start"]
 
 _TOOLKIT_FOLDER = re.compile(r"ltx.attention.(toolkit|profiler)(?!.*\.disabled$)", re.IGNORECASE)
 
 
-def check_installation(checkout: Path, custom_nodes: Path) -> None:
+def start(checkout: Path, custom_nodes: Path) -> None:
+    _check_installation(checkout, custom_nodes)
+    link_stores_of_each_queue()
+
+
+def _check_installation(checkout: Path, custom_nodes: Path) -> None:
     """Says if the checkout is newer than the package, or if the toolkit is installed too."""
     if f'version = "{__version__}"' not in (checkout / "pyproject.toml").read_text(
         encoding="utf-8"

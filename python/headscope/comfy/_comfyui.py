@@ -15,6 +15,20 @@ from .._core import Error
 
 FOLDERS_VARIABLE = "HEADSCOPE_FOLDERS"
 _PROGRESS_STEPS = 100
+_PACKAGE = Path(__file__).parents[1]
+_WIDGETS = {
+    "keep_qk=": "keep_qk is store_mode full_fp16 or hybrid",
+    "keep_qkv=": "keep_qkv is capture_qkv with qkv_targets",
+    "passes= or streams=": "steps is capture_steps",
+}
+
+
+def in_terms_of_widgets(message: str) -> str:
+    """The library names options as Python and the Capture node do."""
+    hints = [hint for option, hint in _WIDGETS.items() if option in message]
+    if not hints or "Setup Capture" in message:
+        return message
+    return f"{message}. In Setup Capture, {' and '.join(hints)}"
 
 
 def module(name: str) -> Any:
@@ -56,31 +70,35 @@ def _typed_path(text: str) -> Path:
     return Path(name)
 
 
+def _with_suffix(path: Path, suffix: str) -> Path:
+    stem = path.stem if path.suffix.lower() in (".pt", suffix) else path.name
+    return path.parent / (stem + suffix)
+
+
 def path_to_write(text: str, suffix: str) -> Path:
     """It gets the suffix, so that no other kind of file is replaced."""
     path = confined(_folder("output") / _typed_path(text))
     if path.is_dir():
         raise Error(f"'{text}' is a folder; add a file's name")
-    stem = path.stem if path.suffix.lower() in (".pt", suffix) else path.name
-    path = confined(path.with_name(stem + suffix))
+    path = confined(_with_suffix(path, suffix))
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
-def path_to_read(text: str) -> Path:
-    """Store Dump saves x.pt as x.safetensors, so that name means the newer of the two."""
+def path_to_read(text: str, suffix: str = ".safetensors") -> Path:
+    """Writers add their suffix, as in x.safetensors for x.pt, so a name means the newer of two."""
     given = _typed_path(text)
-    names = [given, given.with_suffix(".safetensors")] if given.suffix == ".pt" else [given]
+    names = [given, _with_suffix(given, suffix)]
     paths = [confined(_folder(kind) / name) for kind in ("output", "input") for name in names]
     if not (found := [path for path in paths if path.is_file()]):
         raise Error(f"there is no file '{given}' in ComfyUI's output or input folder")
     return max(found, key=lambda path: path.stat().st_mtime_ns)
 
 
-def file_version(text: str | None) -> str:
+def file_version(text: str | None, suffix: str = ".safetensors") -> str:
     """For IS_CHANGED. The node itself reports a bad path."""
     try:
-        status = path_to_read(text or "").stat()
+        status = path_to_read(text or "", suffix).stat()
     except Error:
         return ""
     return f"{status.st_mtime_ns} {status.st_size}"
@@ -105,11 +123,22 @@ def reporting(*, with_bar: bool) -> Iterator[None]:
         if bar:
             bar.update_absolute(round(share * _PROGRESS_STEPS))
 
+    show_others = warnings.showwarning
+
+    def show(message: Warning | str, category: Any, file: str, *more: Any) -> None:
+        if category.__module__.startswith("headscope") or Path(file).is_relative_to(_PACKAGE):
+            logging.warning("Headscope: %s", in_terms_of_widgets(str(message)))
+        else:
+            show_others(message, category, file, *more)
+
     outer = _core.swap_progress(report)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("always", module="headscope")
-            warnings.showwarning = lambda message, *_: logging.warning("Headscope: %s", message)
+            warnings.showwarning = show  # type: ignore[assignment]
             yield
+    except Error as error:
+        error.args = (in_terms_of_widgets(str(error)),)
+        raise
     finally:
         _core.swap_progress(outer)

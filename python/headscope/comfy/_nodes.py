@@ -103,6 +103,7 @@ def node(
             "DESCRIPTION": inspect.getdoc(function),
             "OUTPUT_NODE": is_output,
             "run": run,
+            "function": staticmethod(function),
         }
         if version is not None:
             members["IS_CHANGED"] = classmethod(lambda _, **widgets: version(widgets))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from .. import _core
 from .._audience import Member, attending
+from .._backends.pin import Pin
 from .._core import Error
 from .._edits import Edit, native_edits
 from .._options import fill
@@ -23,7 +24,7 @@ from .._session import Session
 from .._steerer import Steerer
 from ..hosts.comfyui import ComfyHost
 from ..hosts.comfyui_sampler import PERTURBED_OPTION, ComfySampler
-from ._comfyui import executing, module, reporting
+from ._comfyui import executing, module, reporting, temporary_folder
 from ._stores import STORES, SamplerCall, digest_of, memory_budget
 
 _KEY = "headscope"
@@ -39,7 +40,8 @@ class Capture:
     map_downsample: int = 1
 
     def native_options(self) -> _core.CaptureOptions:
-        return fill(_core.CaptureOptions(), memory_budget=str(memory_budget()), **self.options)
+        limits = {"memory_budget": str(memory_budget()), "spill_dir": temporary_folder()}
+        return fill(_core.CaptureOptions(), **limits, **self.options)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class SamplerStart:
 
 
 MakeEdits = Callable[[SamplerStart | None], Sequence[Edit]]
+MakePin = Callable[[], Pin]
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Patch:
     captures: tuple[Capture, ...] = ()
     edits: tuple[MakeEdits, ...] = ()
     added_stg: float = 0
+    pins: tuple[MakePin, ...] = ()
 
     def __call__(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
         """An OUTER_SAMPLE wrapper."""
@@ -94,7 +98,11 @@ class _Sampling:
         rows, columns = video_shape[-2:]
         start = SamplerStart(rows, columns, schedule[0])
         edits = list(native_edits([make(start) for make in patch.edits]))
-        self._steerers = [Steerer(self._host, edits, None)] if edits else []
+        self._members: list[Member] = [*self._sessions.values()]
+        self._members += [make() for make in patch.pins]
+        if edits:
+            self._members.append(Steerer(self._host, edits, None))
+        self._faults: dict[Member, str] = {}
 
         # The guider's options are its own copy for this call.
         options = guider.model_options
@@ -116,11 +124,10 @@ class _Sampling:
         return session
 
     def run(self, sample: Callable[[], Tensor]) -> Tensor:
-        members: list[Member] = [*self._sessions.values(), *self._steerers]
         output = None
         try:
             with contextlib.ExitStack() as stack:
-                for member in members:
+                for member in self._members:
                     stack.enter_context(attending(self._host, member))
                 if self._is_compiled:
                     stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -133,11 +140,11 @@ class _Sampling:
 
     def _finish(self) -> None:
         """A short stage may lack the steps that were asked for; its video must not be lost."""
-        checks = [one.finish for one in self._sessions.values()]
-        for check in checks + [one.native.finish for one in self._steerers]:
+        for member in self._members:
             try:
-                check()
+                member.finish()
             except Error as error:
+                self._faults[member] = str(error)
                 warnings.warn(str(error), stacklevel=1)
 
     def _store(self, output: Tensor | None) -> None:
@@ -147,8 +154,9 @@ class _Sampling:
         for capture, session in self._sessions.items():
             run = Run(session.recorder.run())
             if output is not None or run._native.record_count > 0:
+                fault = self._faults.get(session)
                 STORES.add_call(
-                    SamplerCall(capture.name, run, *executing(), digest), capture.resets
+                    SamplerCall(capture.name, run, *executing(), digest, capture.resets, fault)
                 )
 
 
@@ -164,7 +172,11 @@ def without_patch(model: Any) -> Any:
 
 
 def patched(
-    model: Any, capture: Capture | None = None, edits: MakeEdits | None = None, added_stg: float = 0
+    model: Any,
+    capture: Capture | None = None,
+    edits: MakeEdits | None = None,
+    added_stg: float = 0,
+    pin: MakePin | None = None,
 ) -> Any:
     """A clone that also does this. The model and its other clones stay as they are."""
     patch = patch_of(model)
@@ -173,6 +185,8 @@ def patched(
         patch = dataclasses.replace(patch, captures=(*others, capture))
     if edits is not None:
         patch = dataclasses.replace(patch, edits=(*patch.edits, edits))
+    if pin is not None:
+        patch = dataclasses.replace(patch, pins=(*patch.pins, pin))
     patch = dataclasses.replace(patch, added_stg=added_stg or patch.added_stg)
     clone = without_patch(model)
     clone.set_attachments(_KEY, patch)

@@ -6,7 +6,7 @@ import itertools
 import os
 import uuid
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +56,9 @@ class SamplerCall:
     node_id: str | None
     digest: str | None
     """Of the video that it made. None if it was interrupted."""
+    resets: bool
+    fault: str | None
+    """Why nothing was recorded."""
 
 
 def digest_of(latent: Tensor) -> str:
@@ -73,6 +76,9 @@ class Stores:
     def __init__(self) -> None:
         self.calls: deque[SamplerCall] = deque(maxlen=_CALLS_REMEMBERED)
         self._named: dict[str, Handle] = {}
+        self._origins: dict[str, str | None] = {}
+        self._departures: Counter[tuple[str, str | None]] = Counter()
+        self._newest_unsteered: Handle | None = None
         self._collected: weakref.WeakValueDictionary[str, Handle] = weakref.WeakValueDictionary()
         self._in_memory: weakref.WeakKeyDictionary[Run, int] = weakref.WeakKeyDictionary()
 
@@ -93,24 +99,42 @@ class Stores:
             "Collect Run, and that node's handle here"
         )
 
-    def put(self, name: str, parts: Iterable[Run]) -> Handle:
+    def source(self, name: str) -> str:
+        """For edits, blank passes over steered runs, or an edit would feed on its own result."""
+        return name if name.strip() else self._newest_unsteered or name
+
+    def put(self, name: str, parts: Iterable[Run], origin: str | None = None) -> Handle:
+        """`origin` tells the file that it was loaded from."""
+        self._take_out(name, origin)
+        handle = self._named[name] = Handle.of(name, parts)
+        if origin or not handle.parts[-1].info.get("edits"):
+            self._newest_unsteered = handle
+        return handle
+
+    def departures(self, name: str, origin: str) -> int:
+        """How often a store has lost that file's run, which a cached Store Load must put back."""
+        return self._departures[name, origin]
+
+    def _take_out(self, name: str, next_origin: str | None) -> None:
         self._named.pop(name, None)
-        self._named[name] = Handle.of(name, parts)
-        return self._named[name]
+        if self._origins.get(name) != next_origin:
+            self._departures[name, self._origins.get(name)] += 1
+        self._origins[name] = next_origin
 
     def publish(self, name: str, parts: Iterable[Run]) -> Handle:
         """Its name can be typed for as long as ComfyUI caches it."""
         handle = self._collected[name] = Handle.of(name, parts)
         return handle
 
-    def add_call(self, call: SamplerCall, resets: bool) -> None:
+    def add_call(self, call: SamplerCall) -> None:
         """The calls of one queue are the stages of one run."""
         store = self._named.get(call.name)
         last = next((one for one in reversed(self.calls) if one.name == call.name), None)
         continues = last is not None and last.prompt_id == call.prompt_id is not None
-        earlier = store.parts if store is not None and (continues or not resets) else ()
+        earlier = store.parts if store is not None and (continues or not call.resets) else ()
         self.calls.append(call)
-        self.put(call.name, [*earlier, call.run])
+        if not call.fault:
+            self.put(call.name, [*earlier, call.run])
         self.count_in(call.run)
 
     def count_in(self, run: Run) -> None:
@@ -128,9 +152,14 @@ class Stores:
 
     def free(self, name: str) -> list[str]:
         """`all` is every store. Returns the names freed."""
-        names = list(self._named) if name.strip() == "all" else [self.get(name).partition("@")[0]]
+        names = list(self._named)
+        if name.strip() != "all":
+            handle = self.get(name)
+            names = [handle if handle in self._named else handle.rpartition("@")[0]]
         for one in names:
-            self._named.pop(one, None)
+            self._take_out(one, None)
+        if self._newest_unsteered in names:
+            self._newest_unsteered = None
         self.calls = deque(
             (call for call in self.calls if call.name not in names), _CALLS_REMEMBERED
         )
@@ -147,5 +176,15 @@ def store_version(*inputs: str) -> Callable[[dict[str, Any]], str]:
         typed = [widgets.get(name) for name in inputs]
         handles = [None if name is None else STORES.find(name) for name in typed]
         return str([handle and handle.revision for handle in handles])
+
+    return version
+
+
+def source_version(name: str) -> Callable[[dict[str, Any]], str]:
+    def version(widgets: dict[str, Any]) -> str:
+        typed = widgets.get(name)
+        if typed is None or widgets.get("source") == "this run":
+            return ""
+        return store_version(name)({name: STORES.source(typed)})
 
     return version

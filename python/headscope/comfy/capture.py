@@ -11,6 +11,7 @@ from ..hosts.comfyui import ComfyHost
 from ._comfyui import executing
 from ._inputs import TARGETS_HELP, Model, NodeId, Store, indices
 from ._nodes import choice, hidden, node, socket, switch, text, whole
+from ._ordering import capture_name, upstream
 from ._patch import Capture, model_size, patched, without_patch
 from ._stores import STORES, SamplerCall, digest_of, store_version
 from .probes import parse_words
@@ -29,7 +30,7 @@ Latent = Annotated[dict[str, Any], socket("LATENT", "A sampler's output.")]
 def _with_capture(
     model: Any, name: str, node_id: str | None, options: dict[str, Any], **more: Any
 ) -> tuple[Any, str]:
-    capture = Capture(name.strip() or f"capture_{node_id or len(STORES.calls)}", options, **more)
+    capture = Capture(capture_name(name, node_id or len(STORES.calls)), options, **more)
     _core.Recorder(capture.native_options(), list(ComfyHost.streams), "{}")  # Checks the options.
     return patched(model, capture), capture.name
 
@@ -140,30 +141,15 @@ def _video_of(latent: dict[str, Any]) -> Any:
     return samples.unbind()[0] if samples.is_nested else samples
 
 
-def _upstream(prompt: dict[str, Any], node_id: str | None) -> set[str]:
-    """The node and all that it depends on."""
-    found: set[str] = set()
-    waiting = [str(node_id)]
-    while waiting:
-        if (name := waiting.pop()) in found:
-            continue
-        found.add(name)
-        inputs = prompt.get(name, {}).get("inputs", {}).values()
-        waiting += [str(link[0]) for link in inputs if isinstance(link, list) and len(link) == 2]
-    return found
-
-
 def _call_that_made(
-    latent: dict[str, Any], calls: list[SamplerCall], upstream: set[str]
+    latent: dict[str, Any], calls: list[SamplerCall], before: set[str]
 ) -> SamplerCall:
     """By the latent's values, or if a node has changed them since, by the links of this queue."""
     digest = digest_of(_video_of(latent))
     same = [call for call in calls if call.digest == digest]
-    linked = [
-        call for call in calls if call.prompt_id == executing()[0] and call.node_id in upstream
-    ]
+    linked = [call for call in calls if call.prompt_id == executing()[0] and call.node_id in before]
     # A capture does not change the video, so several calls may have made the same one.
-    for matches in ([call for call in same if call.node_id in upstream], same, linked):
+    for matches in ([call for call in same if call.node_id in before], same, linked):
         if matches:
             return matches[-1]
     raise Error(
@@ -185,15 +171,19 @@ def collect(
 ) -> tuple[str, dict[str, Any]]:
     """The run of the sampler that made a latent. Viewers linked to it run after sampling."""
     calls = [call for call in STORES.calls if store_name.strip() in ("", call.name)]
-    last = _call_that_made(latent, calls, _upstream(prompt or {}, node_id))
-    before = _upstream(prompt or {}, last.node_id)
+    last = _call_that_made(latent, calls, upstream(prompt or {}, node_id))
+    before = upstream(prompt or {}, last.node_id)
     earlier = [
         call.run
         for call in calls[: calls.index(last)]
         if (call.name, call.prompt_id) == (last.name, last.prompt_id) and call.node_id in before
     ]
+    if not last.resets and (store := STORES.find(last.name)) is not None:
+        earlier = [part for part in store.parts if part is not last.run]
     if earlier_stages:
         earlier = list(STORES.get(earlier_stages).parts)
+    if last.fault and not earlier:
+        raise Error(last.fault)
     return STORES.publish(f"{last.name}@{(last.digest or '')[:6]}", [*earlier, last.run]), latent
 
 

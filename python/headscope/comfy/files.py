@@ -1,5 +1,6 @@
 """Nodes that write and read files."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,15 +13,27 @@ from .._toolkit import import_toolkit
 from ._comfyui import confined, file_version, path_to_read, path_to_write
 from ._inputs import TARGETS_HELP, Frames, Model, Store
 from ._nodes import choice, node, switch, text
+from ._ordering import DEFAULT_STORE
 from ._patch import patch_of, patched
-from ._stores import STORES, store_version
+from ._stores import STORES
 
 _SAVED = {"saved_path": "STRING"}
 _IN_OUTPUT = "A name in ComfyUI's output folder."
 _IN_EITHER = "A name in ComfyUI's output or input folder."
 
 
-@node("LTXStoreDump", "Store Dump", _SAVED, is_output=True, version=store_version("handle"))
+def _always(_: object) -> float:
+    """NaN equals nothing. A cached writer would leave a later queue's file in place."""
+    return math.nan
+
+
+def _load_version(widgets: dict[str, Any]) -> str:
+    origin = file_version(widgets.get("input_path"))
+    store = (widgets.get("handle") or "").strip() or DEFAULT_STORE
+    return f"{origin} {STORES.departures(store, origin)}"
+
+
+@node("LTXStoreDump", "Store Dump", _SAVED, is_output=True, version=_always)
 def store_dump(
     output_path: Annotated[str, text("ltx_store.pt", f"{_IN_OUTPUT} It ends in .safetensors.")],
     include_full_maps: Annotated[bool, switch(True, "Off leaves out q and k that have no v.")],
@@ -38,7 +51,7 @@ def store_dump(
     "Store Load",
     {"summary": "STRING", "handle": "STRING"},
     is_output=True,
-    version=lambda widgets: file_version(widgets.get("input_path")),
+    version=_load_version,
 )
 def store_load(
     input_path: Annotated[
@@ -49,7 +62,10 @@ def store_load(
     *,
     toolkit_pass: Annotated[
         str,
-        choice("cond uncond", "What a toolkit dump holds: uncond if it was made with cfg above 1."),
+        choice(
+            "cond uncond",
+            "A dump made with cfg above 1 holds uncond. To compare, keep cond.",
+        ),
     ],
 ) -> tuple[str, str]:
     """Opens a run, or converts a dump of the toolkit, without running any code in it."""
@@ -57,13 +73,13 @@ def store_load(
     with path.open("rb") as file:
         is_dump = file.read(4) == b"PK\x03\x04"
     run: Run = import_toolkit(path, passes=toolkit_pass) if is_dump else load(path)
-    name = handle.strip() or "default"
+    name = handle.strip() or DEFAULT_STORE
     earlier = STORES.find(name) if merge else None
     if earlier is not None:
         run = merge_runs(earlier.run(), run)
     if is_dump or earlier is not None:
         STORES.count_in(run)
-    return f"file      {path.name}\n{run}", STORES.put(name, [run])
+    return f"file      {path.name}\n{run}", STORES.put(name, [run], file_version(input_path))
 
 
 @node(
@@ -71,7 +87,7 @@ def store_load(
     "HTML Report",
     _SAVED,
     is_output=True,
-    version=store_version("store_handle", "against"),
+    version=_always,
 )
 def report(
     store_handle: Store,
@@ -90,7 +106,7 @@ def report(
     )
 
 
-@node("HeadscopeSaveRecipe", "Save Recipe", _SAVED, is_output=True)
+@node("HeadscopeSaveRecipe", "Save Recipe", _SAVED, is_output=True, version=_always)
 def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_OUTPUT)]) -> str:
     """Saves the edits of the nodes before it as JSON, with their source runs beside it."""
     edits = [edit for make in patch_of(model).edits for edit in make(None)]
@@ -110,12 +126,14 @@ def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_O
     "HeadscopeApplyRecipe",
     "Apply Recipe",
     {"steered_model": "MODEL", "edits": "STRING"},
-    version=lambda widgets: file_version(widgets.get("file_name")),
+    version=lambda widgets: file_version(widgets.get("file_name"), ".json"),
 )
 def apply_recipe(
     model: Model, file_name: Annotated[str, text("recipe.json", _IN_EITHER)]
 ) -> tuple[Any, str]:
     """Applies the edits of a recipe, from Save Recipe or from Python."""
-    natives = _core.load_recipe(path_to_read(file_name), lambda source: confined(Path(source)))
+    natives = _core.load_recipe(
+        path_to_read(file_name, ".json"), lambda source: confined(Path(source))
+    )
     edits = [wrap_edit(native) for native in natives]
     return patched(model, edits=lambda _: edits), "\n".join(map(repr, edits))

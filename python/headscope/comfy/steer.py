@@ -13,7 +13,7 @@ from ..guidance import KeepMask
 from ._inputs import STREAMS, TARGETS_HELP, AttnType, Model, NodeId, Store, Stream, image_of
 from ._nodes import choice, node, number, socket, switch, text, whole
 from ._patch import SamplerStart, model_size, patched
-from ._stores import STORES, store_version
+from ._stores import STORES, source_version
 
 _STEERED = {"steered_model": "MODEL"}
 _OFF_HELP = f"{TARGETS_HELP} Blank changes nothing."
@@ -62,7 +62,7 @@ def _matching_stage(source: Run, start: SamplerStart | None, step: int | None) -
 def _with_source(
     model: Any, store: str, step: int | None, make: Callable[[Run, int | None], Edit]
 ) -> Any:
-    handle = STORES.get(store)
+    handle = STORES.get(STORES.source(store))
 
     def edits(start: SamplerStart | None) -> list[Edit]:
         source = handle.run()
@@ -72,11 +72,7 @@ def _with_source(
     return patched(model, edits=edits)
 
 
-def _freeze_version(widgets: dict[str, Any]) -> str:
-    return "" if widgets.get("source") == "this run" else store_version("store_handle")(widgets)
-
-
-@node("LTXAttentionHeadFreeze", "Head Freeze", _STEERED, version=_freeze_version)
+@node("LTXAttentionHeadFreeze", "Head Freeze", _STEERED, version=source_version("store_handle"))
 def head_freeze(
     model: Model,
     targets: Targets,
@@ -110,7 +106,7 @@ def head_freeze(
 
 
 @node(
-    "LTXQKVTransfer", "QKV Transfer", {"transfer_model": "MODEL"}, version=store_version("handle")
+    "LTXQKVTransfer", "QKV Transfer", {"transfer_model": "MODEL"}, version=source_version("handle")
 )
 def qkv_transfer(
     model: Model,

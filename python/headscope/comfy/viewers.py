@@ -296,7 +296,7 @@ def zone_analysis(
         STORES.get(store_handle).run(),
         list(zone_mask.reshape(-1, *zone_mask.shape[-2:])),
         query_mode,
-        threshold=mask_threshold,
+        threshold=min(mask_threshold, 0.999),  # The library wants a cover above it.
         aggregate_time=aggregate_time,
         top=top_k,
         **chosen,

@@ -43,7 +43,8 @@ class Listener(Protocol):
     def records(self) -> bool: ...
 
     @property
-    def steers(self) -> bool: ...
+    def steers(self) -> bool:
+        """Whether it may change how an attention is computed."""
 
     def begin_forward(self, forward: _core.Forward) -> None: ...
 

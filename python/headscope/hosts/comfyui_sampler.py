@@ -69,9 +69,9 @@ class ComfySampler:
             if sign * start >= sign * sigma or math.isclose(start, sigma, rel_tol=1e-5)
         ]
         step = max(reached, default=0)
-        # Heun's corrector has the next step's sigma, and added noise lifts one to the step before.
+        # Heun's correctors have later steps' sigmas, and added noise lifts one to the step before.
         index = _loop_index()
-        return index if index is not None and abs(index - step) == 1 else step
+        return index if index is not None and abs(index - step) <= 2 else step
 
     def _pass_of(self, prompt: object, index: int, options: dict[str, Any]) -> Pass:
         negatives = self._guider.conds.get("negative")

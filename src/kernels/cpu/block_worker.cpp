@@ -15,10 +15,6 @@
 namespace headscope::cpu {
 namespace {
 
-/// A bias of this size swallows any score even in float64, so a row that peaks there (one of
-/// lowest-finite values) attends evenly to its peak keys, in the reference and in PyTorch alike.
-constexpr float kAbsorbingBias = 0x1p53F;
-
 /// Sharp heads produce many denormal weights, which cost x86 cores up to a hundred cycles each.
 class FlushDenormals {
 #if defined(__SSE2__) || defined(_M_X64)

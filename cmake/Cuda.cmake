@@ -1,0 +1,37 @@
+# The cuda engine's kernels, if there is a CUDA compiler. The runtime is linked in, and looks for
+# the driver only when it is first used.
+set(HEADSCOPE_CUDA AUTO CACHE STRING "Build the cuda engine: ON, OFF or AUTO")
+set(cuda_folder ${PROJECT_SOURCE_DIR}/src/kernels/cuda)
+set(HEADSCOPE_HAS_CUDA OFF)
+
+if(HEADSCOPE_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  find_package(CUDAToolkit 12.0 QUIET)
+  if(CUDAToolkit_FOUND)
+    check_language(CUDA)
+  endif()
+  if(CMAKE_CUDA_COMPILER)
+    set(HEADSCOPE_HAS_CUDA ON)
+  endif()
+elseif(HEADSCOPE_CUDA)
+  set(HEADSCOPE_HAS_CUDA ON)
+endif()
+message(STATUS "The cuda engine is built: ${HEADSCOPE_HAS_CUDA}")
+
+if(NOT HEADSCOPE_HAS_CUDA)
+  target_sources(headscope PRIVATE ${cuda_folder}/absent.cpp)
+  return()
+endif()
+
+# Machine code for 8.x and 9.0, and PTX that the driver compiles for anything newer.
+set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
+enable_language(CUDA)
+find_package(CUDAToolkit 12.0 REQUIRED)
+
+add_library(headscope_gpu_kernels OBJECT ${cuda_folder}/launch.cu)
+target_include_directories(headscope_gpu_kernels PRIVATE include src)
+set_target_properties(headscope_gpu_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+# CMake 3.25.1 does not know nvcc's flag for C++20.
+target_compile_options(headscope_gpu_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr)
+target_sources(headscope PRIVATE $<TARGET_OBJECTS:headscope_gpu_kernels> ${cuda_folder}/runtime.cpp)
+target_link_libraries(headscope PRIVATE CUDA::cudart_static)

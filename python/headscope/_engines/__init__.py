@@ -1,0 +1,69 @@
+"""Chooses the engine for a call, and runs it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _core
+from .._call import Array, Call
+from .._core import Backend
+from .._options import plain_text, whole_number
+from .platforms import platform_of
+from .started import Started
+
+
+def engine_name(engine: str) -> str:
+    return _core.parse_engine_name(plain_text(engine))
+
+
+def choose(call: Call, engine: str) -> _core.Choice:
+    """Only `auto` waits for the self-check: a user who names `cuda` gets it."""
+    kind, name = _core.CallKind(call.native()), engine_name(engine)
+    checks_cuda = name == "auto" and _core.cuda_coverage_gap(kind) is None
+    return _core.choose_engine(name, platform_of(call, checks_cuda), kind)
+
+
+def describe(choice: _core.Choice) -> str:
+    return choice.backend.name + (f" ({choice.reason})" if choice.reason else "")
+
+
+def _native(backend: Backend, threads: int | None) -> tuple[_core.Engine, int]:
+    return _core.Engine[backend.name], 0 if threads is None else whole_number("threads", threads)
+
+
+def _on_devices(backend: Backend) -> Any:
+    """Imported late, as they need PyTorch."""
+    from . import cuda, tiled
+
+    return cuda if backend is Backend.cuda else tiled
+
+
+def _is_native(backend: Backend) -> bool:
+    return backend in (Backend.cpu, Backend.reference)
+
+
+def start_profile(
+    slices: Sequence[Call], options: _core.ProfileOptions, backend: Backend, threads: int | None
+) -> Started:
+    if _is_native(backend):
+        calls = [call.native() for call in slices]
+        return Started.done(_core.profile(calls, options, *_native(backend, threads)))
+    started: Started = _on_devices(backend).start_profile(slices, options)
+    return started
+
+
+def attention(call: Call, backend: Backend, threads: int | None) -> Array:
+    if _is_native(backend):
+        return _core.attention(call.native(), *_native(backend, threads))
+    return _on_devices(backend).attention(call)
+
+
+def attention_with_profile(
+    call: Call, options: _core.ProfileOptions, backend: Backend, threads: int | None
+) -> tuple[Array, Started]:
+    if _is_native(backend):
+        output, result = _core.attention_with_profile(
+            call.native(), options, *_native(backend, threads)
+        )
+        return output, Started.done(result)
+    both: tuple[Array, Started] = _on_devices(backend).attention_with_profile(call, options)
+    return both
