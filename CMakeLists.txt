@@ -40,7 +40,8 @@ target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/images/*.cpp
-  src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp src/backends/*.cpp)
+  src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp src/backends/*.cpp
+  src/decoder/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/cuda/(runtime|absent)\\.cpp$")
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)

@@ -46,6 +46,7 @@ bench: build
 	$(VENV)/python benchmarks/bench.py
 	$(VENV)/python benchmarks/steer.py
 	$(VENV)/python benchmarks/scale.py
+	$(VENV)/python benchmarks/decoder.py
 
 # For a machine with an NVIDIA GPU and the CUDA toolkit.
 gpu-check: build
@@ -53,7 +54,7 @@ gpu-check: build
 	build/bin/headscope doctor | tee /dev/stderr | grep -q '^cuda engine 0 *ok'
 	build/bin/headscope_gpu_tests --gtest_brief=1
 	for tool in memcheck racecheck initcheck synccheck; do \
-	  compute-sanitizer --tool $$tool --error-exitcode 1 \
+	  PATH="$$PATH:/usr/local/cuda/bin" compute-sanitizer --tool $$tool --error-exitcode 1 \
 	    build/bin/headscope_gpu_tests --gtest_brief=1 || exit; \
 	done
 	$(VENV)/pytest tests/python/test_cuda.py tests/python/test_engines.py

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "headscope/attention.h"
+#include "headscope/neighborhood.h"
 #include "headscope/table.h"
 
 namespace headscope {
@@ -27,23 +27,34 @@ enum class Backend {
   kSdpaFlash,
   kSdpaEfficient,
   kSdpaMath,
-  kMpsSdpa
+  kMpsSdpa,
+  kNatten,
+  kCuteDsl
 };
 
-inline constexpr std::array<std::string_view, 12> kBackendNames = {
-    "cpu",  "cuda",       "torch",      "reference",      "flash3",    "flash4",
-    "sdpa", "sdpa_cudnn", "sdpa_flash", "sdpa_efficient", "sdpa_math", "mps_sdpa"};
+inline constexpr std::array<std::string_view, 14> kBackendNames = {
+    "cpu",        "cuda",       "torch",          "reference", "flash3",   "flash4", "sdpa",
+    "sdpa_cudnn", "sdpa_flash", "sdpa_efficient", "sdpa_math", "mps_sdpa", "natten", "cute_dsl"};
 
 /// Where a call's tensors are.
 struct Platform {
   std::string device = "cpu";  ///< PyTorch's type of device, but "rocm" for AMD's "cuda".
   int capability = 0;          ///< Such as 90 for 9.0.
 
-  /// Those that import, among torch, flash_attn_interface, flash_attn.cute and mps_sdpa.
+  /// Those that import, among torch, flash_attn_interface, flash_attn.cute, mps_sdpa, natten and
+  /// ltx_kernels.vae.
+  /// torch.flash and torch.cudnn stand for those parts of a GPU build of PyTorch.
   std::set<std::string> packages = {};
 
   /// Why Headscope's CUDA kernels must not run here.
   std::optional<std::string> cuda_fault = {};
+};
+
+/// What is special about a call of neighborhood attention.
+struct WindowKind {
+  int64_t shortest_side = 3;  ///< Of the window, once it has shrunk to the grid.
+  bool has_key_bound = false;
+  bool fits_cute_dsl = true;  ///< As that package says of the shape.
 };
 
 /// All that the choice depends on in a call.
@@ -56,8 +67,10 @@ struct CallKind {
   bool causal = false;
   bool is_square = true;  ///< As many queries as keys; only then do all agree on what causal means.
   int64_t batch = 1;
+  std::optional<WindowKind> window = {};
 
   [[nodiscard]] static CallKind of(const AttentionInput& input);
+  [[nodiscard]] static CallKind of(const NeighborhoodInput& input);
 };
 
 struct Choice {

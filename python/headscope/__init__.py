@@ -9,6 +9,7 @@ from ._backends import backends
 from ._capture import capture
 from ._choice import AnalysisWarning
 from ._core import Error
+from ._decoder import Decoder
 from ._edits import (
     STG,
     Freeze,
@@ -22,6 +23,7 @@ from ._edits import (
 )
 from ._figure import Figure
 from ._kernels import Profile, attention, attention_with_profile, profile
+from ._neighborhood import neighborhood_attention, neighborhood_attention_with_profile, patch_decoder
 from ._options import parse_targets
 from ._probes import Maps, point_probe, region_probe, word_maps
 from ._rankings import Ranking, candidates, compare, zone
@@ -37,6 +39,7 @@ __all__ = [
     "STG",
     "AnalysisWarning",
     "CaptureWarning",
+    "Decoder",
     "Error",
     "Figure",
     "Freeze",
@@ -60,7 +63,10 @@ __all__ = [
     "load",
     "load_recipe",
     "merge",
+    "neighborhood_attention",
+    "neighborhood_attention_with_profile",
     "parse_targets",
+    "patch_decoder",
     "pin_backend",
     "plot",
     "point_probe",

@@ -40,7 +40,7 @@ def looks_like_keep_mask(mask: Array | None) -> bool:
     return len(shape) >= 3 and set(shape[1:]) == {1}
 
 
-def _for_core(name: str, array: Array) -> object:
+def for_core(name: str, array: Array) -> object:
     """The array itself if the core can read it, and otherwise a description of it."""
     if array is None:
         return None
@@ -114,10 +114,10 @@ class Call:
         scale = None if self.scale is None else real_number("scale", self.scale)
         heads, offset = self.num_heads, self.query_offset
         return _core.Call(
-            _for_core("q", self.q),
-            _for_core("k", self.k),
-            _for_core("v", self.v),
-            _for_core("mask", self.mask),
+            for_core("q", self.q),
+            for_core("k", self.k),
+            for_core("v", self.v),
+            for_core("mask", self.mask),
             None if heads is None else whole_number("num_heads", heads),
             scale,
             bool(self.causal),

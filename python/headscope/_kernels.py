@@ -46,7 +46,7 @@ def _by_metric(table: Floats) -> dict[str, Floats]:
     return {name: table[..., i].copy() for i, name in enumerate(_core.METRICS)}
 
 
-def _wrap(result: _core.Profile, choice: _core.Choice) -> Profile:
+def wrap_profile(result: _core.Profile, engine: str) -> Profile:
     errors = result.errors()
     return Profile(
         heads=result.heads,
@@ -56,7 +56,7 @@ def _wrap(result: _core.Profile, choice: _core.Choice) -> Profile:
         query_map=result.query_map(),
         probes=result.probes(),
         non_finite=result.non_finite,
-        engine=_engines.describe(choice),
+        engine=engine,
     )
 
 
@@ -123,7 +123,8 @@ def profile(
     call = Call(q, k, None, mask, num_heads, scale, causal, query_offset)
     options = _profile_options(grid, extra, heads, sample, seed, probes)
     choice = _engines.choose(call, engine)
-    return _wrap(_engines.start_profile([call], options, choice.backend, threads).result(), choice)
+    started = _engines.start_profile([call], options, choice.backend, threads)
+    return wrap_profile(started.result(), _engines.describe(choice))
 
 
 def attention(
@@ -145,9 +146,9 @@ def attention(
     One that is named runs or fails; it is never replaced by another.
     """
     _check_mask(mask)
+    q, k, v, mask = (x.detach() if is_torch(x) else x for x in (q, k, v, mask))  # type: ignore[union-attr]
     call = Call(q, k, v, mask, num_heads, scale, causal, query_offset)
-    output = _backends.attention(call, _backends.choose(call, backend).backend, threads)
-    return call.like_q(output.detach() if is_torch(output) else output)
+    return call.like_q(_backends.attention(call, _backends.choose(call, backend).backend, threads))
 
 
 def attention_with_profile(
@@ -178,4 +179,4 @@ def attention_with_profile(
     options = _profile_options(grid, extra, heads, sample, seed, probes)
     choice = _engines.choose(call, engine)
     output, started = _engines.attention_with_profile(call, options, choice.backend, threads)
-    return call.like_q(output), _wrap(started.result(), choice)
+    return call.like_q(output), wrap_profile(started.result(), _engines.describe(choice))

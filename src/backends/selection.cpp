@@ -36,8 +36,8 @@ Refusal needs_package(const Platform& platform, const std::string& module, std::
 
 Refusal needs_nvidia(const Platform& platform, int lowest, int highest = 99) {
   const int major = platform.capability / 10;
-  const std::string range =
-      highest == 99 ? fmt::format("{} or later", lowest) : fmt::format("{} to {}", lowest, highest);
+  std::string range = std::to_string(lowest);
+  if (highest > lowest) range += highest == 99 ? " or later" : fmt::format(" to {}", highest);
   return first_of({needs_device(platform, "cuda", "an NVIDIA GPU"),
                    unless(major >= lowest && major <= highest,
                           fmt::format("needs compute capability {}, not {}.{}", range, major,
@@ -75,19 +75,51 @@ Refusal sdpa_kernel_refusal(Backend backend, const Platform& platform, const Cal
     return unless(call.value_size == call.head_size, "needs v of the head size of q");
   }
   if (backend == Backend::kSdpaCudnn) {
-    return first_of({needs_nvidia(platform, 8), needs_16_bits(call), needs_head_size(call, 256)});
+    return first_of(
+        {needs_nvidia(platform, 8),
+         unless(platform.packages.contains("torch.cudnn"), "is not in this build of PyTorch"),
+         needs_16_bits(call), needs_head_size(call, platform.capability == 90 ? 256 : 128)});
   }
   if (!on_gpu) return fmt::format("needs tensors on a GPU, not on {}", platform.device);
   if (backend == Backend::kSdpaEfficient) {
-    return unless(call.dtype != DType::kFloat64, "takes no float64");
+    const bool lacks_bfloat16 = platform.device == "cuda" && platform.capability < 80;
+    return first_of({unless(call.dtype != DType::kFloat64, "takes no float64"),
+                     unless(call.dtype != DType::kBFloat16 || !lacks_bfloat16,
+                            "takes bfloat16 only from compute capability 8 on"),
+                     unless(call.head_size * size_of(call.dtype) % 16 == 0,
+                            "needs a head of a multiple of 16 bytes")});
   }
-  return first_of({platform.device == "cuda" ? needs_nvidia(platform, 8) : Refusal(),
-                   needs_no_mask(call), needs_16_bits(call)});
+  return first_of(
+      {platform.device == "cuda" ? needs_nvidia(platform, 8) : Refusal(),
+       unless(platform.packages.contains("torch.flash"), "is not in this build of PyTorch"),
+       needs_no_mask(call), needs_16_bits(call)});
+}
+
+Refusal window_refusal(Backend backend, const Platform& platform, const CallKind& call) {
+  if (backend == Backend::kNatten) {
+    return first_of(
+        {needs_device(platform, "cuda", "an NVIDIA GPU"),
+         needs_package(platform, "natten", "natten"), needs_one_dtype(call),
+         unless(call.dtype != DType::kFloat64, "takes no float64"), needs_head_size(call, 256),
+         unless(call.window->shortest_side > 1, "needs a window of 2 or more each way")});
+  }
+  if (backend != Backend::kCuteDsl) return "has no neighborhood attention";
+  return first_of(
+      {needs_nvidia(platform, 10, 10), needs_package(platform, "ltx_kernels.vae", "ltx-kernels"),
+       unless(call.dtype == DType::kBFloat16 && call.head_size == 64,
+              "takes only bfloat16 heads of size 64"),
+       unless(call.window->fits_cute_dsl, "does not take this grid, window or number of heads"),
+       unless(call.window->has_key_bound, "needs key_bound=, for its softmax")});
 }
 
 /// FlashAttention 4 also runs on capability 8 and 12, but is not known to be faster there.
-std::vector<Backend> preferred_backends(const Platform& platform) {
+std::vector<Backend> preferred_backends(const Platform& platform, const CallKind& call) {
   if (platform.device == "cpu") return {Backend::kCpu};
+  if (call.window) {
+    if (platform.device != "cuda") return {Backend::kTorch};
+    if (platform.capability / 10 != 10) return {Backend::kNatten, Backend::kTorch};
+    return {Backend::kCuteDsl, Backend::kNatten, Backend::kTorch};
+  }
   if (platform.device == "mps") return {Backend::kMpsSdpa, Backend::kSdpa, Backend::kTorch};
   const int major = platform.device == "cuda" ? platform.capability / 10 : 0;
   if (major == 9) return {Backend::kFlash3, Backend::kFlash4, Backend::kSdpa, Backend::kTorch};
@@ -131,6 +163,16 @@ CallKind CallKind::of(const AttentionInput& input) {
           .batch = input.batch()};
 }
 
+CallKind CallKind::of(const NeighborhoodInput& input) {
+  const Shape& shape = input.q.shape;
+  const auto [frames, rows, columns] = input.kernel;
+  return {.dtype = input.q.dtype,
+          .mixes_dtypes = input.k.dtype != input.q.dtype || input.v.dtype != input.q.dtype,
+          .head_size = shape[5],
+          .value_size = shape[5],
+          .window = WindowKind{std::min({frames, rows, columns, shape[1], shape[2], shape[3]})}};
+}
+
 Refusal cuda_coverage_gap(const CallKind& call) {
   constexpr int64_t kMaxBatch = 65535;  // Of a launch's third axis.
   return first_of({needs_16_bits(call),
@@ -143,7 +185,12 @@ Refusal cuda_coverage_gap(const CallKind& call) {
 
 Refusal refusal(Backend backend, const Platform& platform, const CallKind& call) {
   const Refusal without_torch = needs_package(platform, "torch", "torch");
+  const bool takes_both =
+      backend == Backend::kCpu || backend == Backend::kReference || backend == Backend::kTorch;
+  if (call.window && !takes_both) return window_refusal(backend, platform, call);
   switch (backend) {
+    case Backend::kNatten:
+    case Backend::kCuteDsl: return "has only neighborhood attention";
     case Backend::kCpu:
     case Backend::kReference: return needs_device(platform, "cpu", "the CPU");
     case Backend::kCuda:
@@ -183,7 +230,7 @@ std::string parse_engine_name(std::string_view name) {
 }
 
 Choice choose_backend(std::string_view name, const Platform& platform, const CallKind& call) {
-  return choose_among(parse_backend_name(name), preferred_backends(platform), platform, call);
+  return choose_among(parse_backend_name(name), preferred_backends(platform, call), platform, call);
 }
 
 Choice choose_engine(std::string_view name, const Platform& platform, const CallKind& call) {

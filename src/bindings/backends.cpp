@@ -15,7 +15,8 @@ void bind_selection(nb::module_& module) {
   bind_names<Backend>(module, "Backend", kBackendNames);
   nb::class_<Platform>(module, "Platform")
       .def(nb::init<std::string, int, std::set<std::string>, std::optional<std::string>>(),
-           "device"_a, "capability"_a, "packages"_a, "cuda_fault"_a.none());
+           "device"_a, "capability"_a, "packages"_a, "cuda_fault"_a.none())
+      .def_ro("packages", &Platform::packages);
   nb::class_<CallKind>(module, "CallKind").def(nb::new_([](const Call& call) {
     return CallKind::of(call.input);
   }));

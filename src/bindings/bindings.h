@@ -55,6 +55,12 @@ using Dicts = nb::typed<nb::list, nb::typed<nb::dict, nb::str, nb::any>>;
 /// Lets Ctrl-C stop a job that runs without the GIL.
 [[nodiscard]] Execution interruptible(int threads = 0);
 
+template <typename Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
 template <typename Enum, size_t Count>
 void bind_names(nb::module_& module, const char* name,
                 const std::array<std::string_view, Count>& names) {
@@ -70,6 +76,7 @@ nb::object swap_progress(nb::object report);
 
 void bind_kernels(nb::module_& module);
 void bind_backends(nb::module_& module);
+void bind_decoder(nb::module_& module);
 void bind_run(nb::module_& module);
 void bind_recorder(nb::module_& module);
 void bind_analysis(nb::module_& module);

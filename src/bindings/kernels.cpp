@@ -88,12 +88,6 @@ void bind_profile(nb::module_& module) {
       });
 }
 
-template <typename Work>
-auto without_gil(Work work) {
-  const nb::gil_scoped_release release;
-  return work();
-}
-
 void bind_functions(nb::module_& module) {
   module.def("profile", [](const std::vector<Call>& slices, const ProfileOptions& options,
                            Engine engine, int threads) {

@@ -39,6 +39,7 @@ NB_MODULE(_core, module) {
 
   hs::bindings::bind_kernels(module);
   hs::bindings::bind_backends(module);
+  hs::bindings::bind_decoder(module);
   hs::bindings::bind_run(module);
   hs::bindings::bind_recorder(module);
   hs::bindings::bind_analysis(module);

@@ -28,6 +28,7 @@ int run(const std::vector<std::string>& arguments) {
       add_run_commands(program);
       add_analysis_commands(program);
       add_picture_commands(program);
+      add_decode_command(program);
       add_doctor_command(program);
     });
     return std::cout.flush() ? 0 : complain(kFailure, "cannot write to standard output");

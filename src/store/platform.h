@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <string>
 #include <system_error>
+#include <vector>
 
 #include "store/file.h"
 
@@ -20,6 +22,16 @@ namespace headscope::platform {
 
 /// Hands freed heap pages back to the system, where the allocator would sit on them.
 void release_freed_memory();
+
+/// Zeros, straight from the system. Throws std::bad_alloc.
+[[nodiscard]] void* allocate_pages(int64_t bytes);
+void free_pages(void* memory, int64_t bytes);
+
+/// Takes part of a mapped file out of the process's memory, until it is read again.
+void drop_mapped_pages(const void* data, int64_t bytes);
+
+/// Finds the first word on the PATH and runs it, with no shell. Returns whether it succeeded.
+[[nodiscard]] bool run_program(const std::vector<std::string>& line);
 
 /// Empty if the environment does not say.
 [[nodiscard]] std::filesystem::path user_cache();

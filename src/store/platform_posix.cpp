@@ -2,16 +2,21 @@
 
 #if !defined(_WIN32)
 
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <new>
 
 #if defined(__GLIBC__)
 #include <malloc.h>
 #endif
+
+extern char** environ;
 
 namespace headscope::platform {
 
@@ -50,6 +55,40 @@ void release_freed_memory() {
 #if defined(__GLIBC__)
   malloc_trim(0);
 #endif
+}
+
+void* allocate_pages(int64_t bytes) {
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) throw std::bad_alloc();
+#if defined(MADV_HUGEPAGE)
+  madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+void free_pages(void* memory, int64_t bytes) {
+  munmap(memory, bytes);
+}
+
+void drop_mapped_pages(const void* data, int64_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t into_page = address % static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  madvise(reinterpret_cast<void*>(address - into_page), bytes + into_page, MADV_DONTNEED);
+}
+
+bool run_program(const std::vector<std::string>& line) {
+  std::vector<char*> words;
+  for (const std::string& word : line) {
+    words.push_back(const_cast<char*>(word.c_str()));
+  }
+  words.push_back(nullptr);
+  pid_t child = 0;
+  if (posix_spawnp(&child, words[0], nullptr, nullptr, words.data(), environ) != 0) return false;
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0) {
+    if (errno != EINTR) return false;
+  }
+  return WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
 
 std::filesystem::path user_cache() {

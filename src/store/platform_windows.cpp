@@ -3,9 +3,12 @@
 #if defined(_WIN32)
 
 #include <io.h>
+#include <process.h>
 #include <windows.h>
 
 #include <cstdlib>
+
+#include "core/paths.h"
 
 namespace headscope::platform {
 
@@ -43,6 +46,35 @@ bool seek(std::FILE* file, int64_t offset) {
 }
 
 void release_freed_memory() {}
+
+void* allocate_pages(int64_t bytes) {
+  void* memory = VirtualAlloc(nullptr, bytes, MEM_COMMIT | MEM_RESERVE, PAGE_READWRITE);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+
+void free_pages(void* memory, int64_t /*bytes*/) {
+  VirtualFree(memory, 0, MEM_RELEASE);
+}
+
+void drop_mapped_pages(const void* data, int64_t bytes) {
+  VirtualUnlock(const_cast<void*>(data),
+                bytes);  // On pages that are not locked, it does just that.
+}
+
+bool run_program(const std::vector<std::string>& line) {
+  // The words are joined by spaces, so each is quoted. No file's name holds a quote.
+  std::vector<std::wstring> quoted;
+  for (const std::string& word : line) {
+    quoted.push_back(L'"' + path_from_utf8(word).wstring() + L'"');
+  }
+  std::vector<const wchar_t*> words;
+  for (const std::wstring& word : quoted) {
+    words.push_back(word.c_str());
+  }
+  words.push_back(nullptr);
+  return _wspawnvp(_P_WAIT, path_from_utf8(line.front()).c_str(), words.data()) == 0;
+}
 
 std::filesystem::path user_cache() {
   const wchar_t* folder = _wgetenv(L"LOCALAPPDATA");

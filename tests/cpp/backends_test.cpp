@@ -4,8 +4,9 @@
 namespace headscope::testing {
 namespace {
 
-const std::set<std::string> kEverything = {"torch", "flash_attn_interface", "flash_attn.cute",
-                                           "mps_sdpa"};
+const std::set<std::string> kEverything = {"torch",    "flash_attn_interface", "flash_attn.cute",
+                                           "mps_sdpa", "torch.flash",          "torch.cudnn",
+                                           "natten",   "ltx_kernels.vae"};
 
 Platform nvidia(int capability, const std::set<std::string>& packages = kEverything) {
   return {"cuda", capability, packages};
@@ -61,6 +62,22 @@ TEST(Backends, AutoFollowsTheTable) {
        {{"xpu", 0, kEverything}, {}, kSdpa}});
 }
 
+TEST(Backends, NeighborhoodAttentionFollowsTheTable) {
+  using enum Backend;
+  const auto with = [](WindowKind window) {
+    return CallKind{.head_size = 64, .value_size = 64, .window = window};
+  };
+  const CallKind bounded = with({.has_key_bound = true});
+  expect_choices(choose_backend, {{{}, bounded, kCpu},
+                                  {nvidia(100), bounded, kCuteDsl},
+                                  {nvidia(100), with({}), kNatten, "needs key_bound="},
+                                  {nvidia(100), with({3, true, false}), kNatten, "this grid"},
+                                  {nvidia(120), bounded, kNatten},
+                                  {nvidia(90), with({1}), kTorch, "2 or more"},
+                                  {nvidia(90, {"torch"}), bounded, kTorch, "the package natten"},
+                                  {{"mps", 0, kEverything}, bounded, kTorch}});
+}
+
 TEST(Backends, EnginesFollowTheTable) {
   using enum Backend;
   expect_choices(choose_engine,
@@ -84,6 +101,9 @@ TEST(Backends, APinnedOneRunsOrFails) {
   expect_refusal("flash3", nvidia(120), {}, "'flash3' needs compute capability 8 to 9, not 12.0");
   expect_refusal("flash4", nvidia(100), kMasked, "takes no mask");
   expect_refusal("sdpa_flash", nvidia(90), kMasked, "takes no mask");
+  expect_refusal("sdpa_flash", nvidia(90, {"torch"}), {}, "not in this build");
+  expect_refusal("sdpa_efficient", nvidia(75), {}, "bfloat16 only from");
+  expect_refusal("natten", nvidia(90), {}, "only neighborhood");
   expect_refusal("sdpa_cudnn", {"cpu", 0, kEverything}, {}, "NVIDIA GPU, not on cpu");
   expect_refusal("sdpa_math", {"mps", 0, kEverything}, {}, "ignores the choice");
   expect_refusal("sdpa", {}, {}, "the package torch");

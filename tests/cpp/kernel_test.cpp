@@ -1,6 +1,4 @@
 // The CPU engine against the float64 reference and the goldens, on every instruction set.
-#include <cstdlib>
-
 #include "cases.h"
 #include "core/numbers.h"
 #include "store/run_format.h"
@@ -80,15 +78,11 @@ void check_golden(const SafetensorsFile& file, Engine engine) {
 }
 
 TEST(Kernel, MatchesGoldens) {
-  const char* setting = std::getenv("HEADSCOPE_REFERENCE_DATA");
-  std::filesystem::path folder = setting != nullptr ? setting : "";
-  if (!std::filesystem::exists(folder / "golden")) folder = HEADSCOPE_SOURCE_DIR "/../shared";
-  if (!std::filesystem::exists(folder / "golden")) {
-    GTEST_SKIP() << "no reference data; set HEADSCOPE_REFERENCE_DATA to its folder";
-  }
+  const std::optional<std::filesystem::path> folder = golden_folder();
+  if (!folder) GTEST_SKIP() << kNoGoldens;
   for (const char* name : {"profile_plain.safetensors", "profile_masked.safetensors"}) {
     SCOPED_TRACE(name);
-    const SafetensorsFile file(folder / "golden" / name);
+    const SafetensorsFile file(*folder / name);
     check_golden(file, Engine::kReference);
     for_each_instruction_set([&] { check_golden(file, Engine::kCpu); });
   }

@@ -89,6 +89,16 @@ void for_each_instruction_set(const std::function<void()>& check) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+std::optional<std::filesystem::path> golden_folder() {
+  for (const char* root : {static_cast<const char*>(std::getenv("HEADSCOPE_REFERENCE_DATA")),
+                           HEADSCOPE_SOURCE_DIR "/../shared"}) {
+    if (root == nullptr) continue;
+    const std::filesystem::path folder = std::filesystem::path(root) / "golden";
+    if (std::filesystem::exists(folder)) return folder;
+  }
+  return std::nullopt;
+}
+
 TemporaryFolder::TemporaryFolder()
     : path_(std::filesystem::temp_directory_path() /
             ("headscope-test-" + std::to_string(std::random_device()()))) {

@@ -168,9 +168,10 @@ def test_a_crash_in_the_child_is_a_warning_here(child):
     assert child.runs == 1
 
 
-def test_a_full_gpu_is_no_verdict(child):
-    with pytest.warns(RuntimeWarning, match="MemoryError"):
-        child.verdict("raise MemoryError")
+@pytest.mark.parametrize("code", ["raise MemoryError", "import os; os.kill(os.getpid(), 9)"])
+def test_a_full_gpu_or_a_killed_child_is_no_verdict(child, code):
+    with pytest.warns(RuntimeWarning, match="self-check failed"):
+        child.verdict(code)
     assert child.verdict("pass") is None
 
 

@@ -9,6 +9,7 @@ from .._engines.platforms import platform_at, platform_of
 from .._options import plain_text, whole_number
 
 ENGINES = (Backend.cpu, Backend.cuda, Backend.torch, Backend.reference)
+ONLY_WINDOWS = (Backend.natten, Backend.cute_dsl)
 
 
 def backend_name(backend: str) -> str:
@@ -17,7 +18,7 @@ def backend_name(backend: str) -> str:
 
 def choose(call: Call, backend: str) -> _core.Choice:
     name = backend_name(backend)
-    platform = platform_of(call, imports=name in ("auto", "flash3", "flash4", "mps_sdpa"))
+    platform = platform_of(call, imports=name not in ("headscope", "cuda", "torch"))
     return _core.choose_backend(name, platform, _core.CallKind(call.native()))
 
 
@@ -47,27 +48,33 @@ def named_device(name: object) -> Any:
     try:
         import torch
 
-        return torch.empty(0, device=str(name)).device
+        return torch.empty(0, device=name if isinstance(name, int) else str(name)).device
     except (ImportError, RuntimeError, AssertionError) as error:
-        raise Error(f"the device {name!r} cannot be used: {error}") from None
+        cause = str(error).partition(". ")[0][:200]
+        raise Error(f"the device {name!r} cannot be used: {cause}") from None
 
 
 def backends(
-    device: object = None, *, dtype: object = "bfloat16", head_size: int = 128, masked: bool = False
+    device: object = None, *, dtype: object = "bfloat16", head_size: int = 128, masked: bool = False, neighborhood: bool = False
 ) -> list[dict[str, Any]]:
     """Lists every backend for a kind of call, and why it would refuse that.
 
     Args:
         device: Such as "cuda:1" or "cpu". By default, a GPU if there is one.
         dtype, head_size, masked: The call.
+        neighborhood: Whether it is one of `neighborhood_attention`.
 
     Returns:
         Dicts of `backend`, `usable`, `auto` (whether "auto" picks it) and `reason`.
     """
     size = whole_number("head_size", head_size)
-    operand = (str(dtype).removeprefix("torch."), (1, 1, 1, size), (0, 0, 0, 1), 0)
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+    operand = (name, (1, 1, 1, size), (0, 0, 0, 1), 0)
     mask = ("bool", (1,), (1,), 0) if masked else None
     kind = _core.CallKind(_core.Call(operand, operand, operand, mask, None, None, False, None))
+    if neighborhood:
+        volume = (name, (1, 7, 7, 7, 1, size), (0,) * 6, 0)
+        kind = _core.NeighborhoodCall(volume, volume, volume, (3, 7, 7), None).kind(True, True)
     platform = platform_at(named_device(device), imports=True)
     choice = _core.choose_backend("auto", platform, kind)
     rows = []

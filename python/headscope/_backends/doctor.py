@@ -3,12 +3,13 @@
 import argparse
 import csv
 import dataclasses
+import functools
 import json
 import math
 import statistics
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -21,11 +22,13 @@ from .._engines import choose as choose_engine
 from .._engines import cuda_check
 from .._engines.platforms import platform_of
 from .._engines.transfers import as_tensor
+from .._neighborhood import circumstances, neighborhood_attention
 from .._options import parse_targets
 from .._run import load
-from . import attention, choose, named_device
+from . import attention, named_device
 
 Row = dict[str, Any]
+Run = Callable[[Backend], Tensor]
 
 _TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 3e-3}
 """Of the error's norm over the output's: a few roundings. TF32 is allowed for in wider dtypes."""
@@ -62,49 +65,73 @@ def cases_of_run(path: str, head: str, step: int | None, dtype: str) -> Iterator
     return _with_masks(f"head {head}", Call(q, k, v))
 
 
-def _timed(call: Call, backend: Backend) -> tuple[Tensor, float]:
+def _timed(run: Callable[[], Tensor]) -> tuple[Tensor, float]:
     times = []
     for _ in range(1 + _ROUNDS):
         start = time.perf_counter()
-        output = call.like_q(attention(call, backend))
-        output[0, 0, 0, 0].item()  # Waits for the device.
+        output = run()
+        output[(0,) * output.ndim].item()  # Waits for the device.
         times.append(time.perf_counter() - start)
     return output.cpu(), statistics.median(times[1:])
 
 
-def _reference(call: Call, queries: slice) -> Tensor:
-    mask = call.mask if call.mask is None or call.mask.shape[2] == 1 else call.mask[:, :, queries]
-    q, k, v = (x.double() for x in (call.q[:, queries], call.k, call.values))
-    return torch.from_numpy(attention(Call(q, k, v, mask), Backend.reference))
-
-
-def examine(name: str, on_cpu: Call, device: torch.device | None) -> Iterator[Row]:
-    """A row for each backend but the reference."""
-    queries = slice(None, None, math.ceil(on_cpu.q.shape[1] / _CHECKED_QUERIES))
-    expected = _reference(on_cpu, queries)
-    tensors = (on_cpu.q, on_cpu.k, on_cpu.v, on_cpu.mask)
-    call = Call(*(None if x is None else x.to(device) for x in tensors))  # type: ignore[arg-type]
-    kind, auto = _core.CallKind(call.native()), choose(call, "auto")
-    platform = platform_of(call, checks_cuda=True, imports=True)
-    for backend in (one for one in Backend if one is not Backend.reference):
+def _try_each(
+    name: str, platform: _core.Platform, kind: _core.CallKind, run: Run, expected: Tensor
+) -> Iterator[Row]:
+    """A row for each backend that has this kind of attention, but the reference."""
+    auto = _core.choose_backend("auto", platform, kind)
+    for backend in Backend:
+        refusal = _core.refusal(backend, platform, kind)
+        if backend is Backend.reference or "neighborhood" in (refusal or ""):
+            continue
         row: Row = {"case": name, "backend": backend.name, "status": "refused"}
-        row |= {"error": None, "ms": None, "note": _core.refusal(backend, platform, kind)}
-        if row["note"] is None:
+        row |= {"error": None, "ms": None, "note": refusal}
+        if backend is auto.backend:
+            row["note"] = "auto picks it" + (f", as {auto.reason}" if auto.reason else "")
+        if refusal is None:
             try:
-                output, seconds = _timed(call, backend)
+                output, seconds = _timed(functools.partial(run, backend))
             except Exception as failure:  # Whatever a backend raises is a finding.
                 row |= {"status": "FAILED", "note": str(failure).partition("\n")[0]}
             else:
-                error = float((output[:, queries] - expected).norm() / expected.norm())
-                is_right = error <= _TOLERANCES.get(call.q.dtype, _WIDE_TOLERANCE)
-                row |= {
-                    "status": "ok" if is_right else "WRONG",
-                    "error": error,
-                    "ms": 1e3 * seconds,
-                }
-        if backend is auto.backend and row["status"] != "FAILED":
-            row["note"] = "auto picks it" + (f", as {auto.reason}" if auto.reason else "")
+                error = float((output - expected).norm() / expected.norm())
+                is_right = error <= _TOLERANCES.get(output.dtype, _WIDE_TOLERANCE)
+                row |= {"status": "ok" if is_right else "WRONG", "error": error, "ms": 1e3 * seconds}
         yield row
+
+
+def examine(name: str, on_cpu: Call, device: torch.device | None) -> Iterator[Row]:
+    queries = slice(None, None, math.ceil(on_cpu.q.shape[1] / _CHECKED_QUERIES))
+    mask = on_cpu.mask
+    some = mask if mask is None or mask.shape[2] == 1 else mask[:, :, queries]
+    q, k, v = (x.double() for x in (on_cpu.q[:, queries], on_cpu.k, on_cpu.values))
+    expected = torch.from_numpy(attention(Call(q, k, v, some), Backend.reference))
+
+    q, k, v = (x.to(device) for x in (on_cpu.q, on_cpu.k, on_cpu.values))
+    call = Call(q, k, v, None if mask is None else mask.to(device))
+    return _try_each(
+        name,
+        platform_of(call, checks_cuda=True, imports=True),
+        _core.CallKind(call.native()),
+        lambda backend: call.like_q(attention(call, backend))[:, queries],
+        expected,
+    )
+
+
+def examine_neighborhood(device: torch.device | None) -> Iterator[Row]:
+    """The keys are normalised, as the decoder's are."""
+    tensors = torch.nn.functional.rms_norm(torch.randn(3, 1, 10, 16, 16, 4, 64), [64]).bfloat16()
+    options: dict[str, Any] = {"kernel": (3, 3, 3), "key_bound": 8.1}
+    expected = neighborhood_attention(*tensors.double(), backend="reference", **options)
+    q, k, v = tensors.to(device)
+    platform, kind = circumstances(Call(q, k, v), options["kernel"], has_key_bound=True)
+    return _try_each(
+        "neighborhood, bfloat16 x 64",
+        platform,
+        kind,
+        lambda backend: neighborhood_attention(q, k, v, backend=backend.name, **options),
+        expected,
+    )
 
 
 def _print_for_people(rows: Sequence[Row]) -> None:
@@ -139,11 +166,15 @@ def _report(options: argparse.Namespace) -> bool:
     if options.tokens < 2:
         raise Error("--tokens must be at least 2")
     cases = built_in_cases(options.tokens)
+    if options.run is None and options.head:
+        raise Error("--head needs the --run that has kept it")
     if options.run is not None:
         cases = cases_of_run(options.run, options.head, options.step, options.dtype)
     if device is not None and device.type == "cuda" and cuda_check.survey().fault is None:
         cuda_check.check_anew(device.index)
     rows = [row for name, call in cases for row in examine(name, call, device)]
+    if options.run is None:
+        rows += examine_neighborhood(device)
     probe = torch.empty(1, 1, 1, 128, dtype=torch.bfloat16, device=device)
     engine = choose_engine(Call(probe, probe), "auto")
     native = _core.examine_machine()  # Last, as a faulty kernel would spoil the CUDA context.

@@ -50,6 +50,7 @@ def _mask_for_sdpa(call: Call) -> tuple[Tensor | None, bool]:
     if mask is not None and mask.dtype not in (torch.bool, call.q.dtype):
         limits = torch.finfo(call.q.dtype)
         wide = mask.to(torch.promote_types(mask.dtype, call.q.dtype))
+        wide = wide - wide.amax(-1, keepdim=True).nan_to_num(0, 0, 0)  # It changes no weight.
         mask = wide.clamp(limits.min, limits.max).where(wide.isfinite(), wide).to(call.q.dtype)
     if call.causal and (mask is not None or call.query_offset):
         shape = (call.q.shape[1], call.k.shape[1])

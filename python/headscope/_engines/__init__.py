@@ -26,7 +26,7 @@ def describe(choice: _core.Choice) -> str:
     return choice.backend.name + (f" ({choice.reason})" if choice.reason else "")
 
 
-def _native(backend: Backend, threads: int | None) -> tuple[_core.Engine, int]:
+def native_engine(backend: Backend, threads: int | None) -> tuple[_core.Engine, int]:
     return _core.Engine[backend.name], 0 if threads is None else whole_number("threads", threads)
 
 
@@ -46,14 +46,14 @@ def start_profile(
 ) -> Started:
     if _is_native(backend):
         calls = [call.native() for call in slices]
-        return Started.done(_core.profile(calls, options, *_native(backend, threads)))
+        return Started.done(_core.profile(calls, options, *native_engine(backend, threads)))
     started: Started = _on_devices(backend).start_profile(slices, options)
     return started
 
 
 def attention(call: Call, backend: Backend, threads: int | None) -> Array:
     if _is_native(backend):
-        return _core.attention(call.native(), *_native(backend, threads))
+        return _core.attention(call.native(), *native_engine(backend, threads))
     return _on_devices(backend).attention(call)
 
 
@@ -62,7 +62,7 @@ def attention_with_profile(
 ) -> tuple[Array, Started]:
     if _is_native(backend):
         output, result = _core.attention_with_profile(
-            call.native(), options, *_native(backend, threads)
+            call.native(), options, *native_engine(backend, threads)
         )
         return output, Started.done(result)
     both: tuple[Array, Started] = _on_devices(backend).attention_with_profile(call, options)

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import warnings
@@ -18,8 +17,11 @@ from .. import _core
 _TIME_LIMIT = 300
 """Seconds. On a chip that is newer than the build, the driver first compiles the kernels."""
 _WRONG = 3
+_PASSING_STATUSES = (1, -2, -9, -15)
+"""Any other Python exception, and being stopped from outside."""
 _CHILD = f"""
 import sys
+sys.path[:] = sys.argv[2:]
 from headscope import _core
 try:
     _core.check_cuda(int(sys.argv[1]))
@@ -49,8 +51,7 @@ def _run_child(device: int) -> tuple[str | None, bool]:
     """The fault, and whether the verdict will hold next time. A full or busy GPU gives none."""
     try:
         child = subprocess.run(
-            [sys.executable, "-c", _CHILD, str(device)],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            [sys.executable, "-c", _CHILD, str(device), *map(str, sys.path)],
             capture_output=True,
             text=True,
             errors="replace",
@@ -62,11 +63,14 @@ def _run_child(device: int) -> tuple[str | None, bool]:
     if child.returncode == 0:
         return None, True
     cause = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-    is_passing = child.returncode == 1 or "busy" in cause  # 1 is any other Python exception.
+    is_passing = child.returncode in _PASSING_STATUSES or "busy" in cause or "of memory" in cause
     return f"its self-check failed ({cause})", not is_passing
 
 
 def check_anew(device: int) -> str | None:
+    import torch
+
+    torch.cuda.empty_cache()  # The child needs some of the GPU's memory.
     fault, holds = _run_child(device)
     if holds:
         with contextlib.suppress(OSError):  # Without a cache, it is checked once a process.

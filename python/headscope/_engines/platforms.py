@@ -9,7 +9,7 @@ from .. import _core
 from .._call import Call, is_on_cpu
 from .._core import Error
 
-_PACKAGES = {"cuda": ("flash_attn_interface", "flash_attn.cute"), "mps": ("mps_sdpa",)}
+_PACKAGES = {"cuda": ("flash_attn_interface", "flash_attn.cute", "natten", "ltx_kernels.vae"), "mps": ("mps_sdpa",)}
 
 
 @functools.cache
@@ -41,6 +41,7 @@ def device_of(call: Call) -> Any:
 def platform_at(device: Any, checks_cuda: bool = False, imports: bool = False) -> _core.Platform:
     """Importing the other backends takes seconds, and the engines need none of them."""
     kind, capability, fault = "cpu" if device is None else device.type, 0, None
+    packages = {"torch"} if _has_torch() else set()
     if kind == "cuda":
         import torch
 
@@ -54,10 +55,12 @@ def platform_at(device: Any, checks_cuda: bool = False, imports: bool = False) -
             fault = cuda_check.fault_of(device.index)
         else:
             fault = cuda_check.survey().fault
-    packages = {name for name in _PACKAGES.get(kind, ()) if imports and _imports(name)}
-    return _core.Platform(
-        kind, capability, packages | ({"torch"} if _has_torch() else set()), fault
-    )
+        if torch.backends.cuda.is_flash_attention_available():
+            packages.add("torch.flash")
+        if torch.backends.cudnn.is_available():
+            packages.add("torch.cudnn")
+    packages |= {name for name in _PACKAGES.get(kind, ()) if imports and _imports(name)}
+    return _core.Platform(kind, capability, packages, fault)
 
 
 def platform_of(call: Call, checks_cuda: bool = False, imports: bool = False) -> _core.Platform:

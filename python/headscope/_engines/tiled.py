@@ -29,7 +29,7 @@ _EXCLUDED = -1e30
 @functools.cache
 def _multiplies_into_fp32(device: torch.device, dtype: torch.dtype) -> bool:
     """16-bit products are exact if they are summed in fp32, which only some devices offer."""
-    if dtype.itemsize != 2:
+    if dtype.itemsize != 2 or device.type != "cuda":
         return False
     one = torch.ones(1, 8, 8, dtype=dtype, device=device)
     try:
@@ -93,8 +93,11 @@ class _Tiles:
         for first in range(0, len(queries), size):
             rows = slice(first, first + size)
             scores, spare = self._two_buffers(len(heads), len(queries[rows]))
-            widening = () if q.dtype == torch.float32 else (torch.float32,)
-            torch.baddbmm(scores, q[:, rows], k.mT, *widening, beta=0, alpha=self.scale, out=scores)
+            if q.dtype == torch.float32:  # With beta=0, MPS would still read the old scores.
+                torch.bmm(q[:, rows] * self.scale, k.mT, out=scores)
+            else:
+                scaling = {"beta": 0, "alpha": self.scale}
+                torch.baddbmm(scores, q[:, rows], k.mT, torch.float32, **scaling, out=scores)
             dead = None
             if (bias := self._bias(batch, heads, queries[rows])) is not None:
                 peak = bias.amax(-1, keepdim=True)

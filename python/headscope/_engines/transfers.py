@@ -1,5 +1,6 @@
 """Copies between the host and a device that do not stop the device's queue."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -18,10 +19,18 @@ def as_tensor(array: Array, device: torch.device | None = None) -> Tensor:
 
 
 def upload(indices: Sequence[int], device: torch.device, dtype: torch.dtype = torch.long) -> Tensor:
+    """For reading only."""
+    if device.type != "cuda":
+        return _uploaded(tuple(indices), device, dtype)
     on_host = torch.tensor(indices, dtype=dtype, device="cpu")
-    if device.type == "cuda":
-        return on_host.pin_memory().to(device, non_blocking=True)
-    return on_host.to(device)
+    return on_host.pin_memory().to(device, non_blocking=True)
+
+
+@functools.lru_cache(64)
+def _uploaded(indices: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Without pinned memory a copy waits, but a model's calls repeat the same few lists."""
+    with torch.inference_mode(False):
+        return torch.tensor(indices, dtype=dtype, device=device)
 
 
 class Download:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+from .._backends import ONLY_WINDOWS
 from .._backends.pin import Pin
 from .._core import Backend
 from ..hosts.comfyui import ComfyHost
@@ -9,7 +10,7 @@ from ._inputs import Model
 from ._nodes import choice, node, text
 from ._patch import model_size, patched
 
-_NAMES = ["auto", "headscope", *(backend.name for backend in Backend)]
+_NAMES = ["auto", "headscope", *(backend.name for backend in Backend if backend not in ONLY_WINDOWS)]
 
 
 @node("HeadscopeBackend", "Attention Backend", {"patched_model": "MODEL"})

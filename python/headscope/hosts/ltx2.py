@@ -101,10 +101,11 @@ class Ltx2Host(HookedHost):
         self.sizes: dict[Stream, Size] = {}
         self.left_out: set[Site] = set()
         self.forward = _core.Forward()
+        self._read_keep: tuple[Tensor, list[bool]] | None = None
 
     def announce(self, forward: _core.Forward, latents: Tensor, steps: int | None) -> None:
         """Starts a forward whose `sizes` and `left_out` are set."""
-        self.forward = forward
+        self.forward, self._read_keep = forward, None
         self.listener.begin_forward(forward)
         dtype = autocast_dtype(latents)
         self.listener.outline(lambda: self._outline(self.sizes, dtype, steps))
@@ -188,8 +189,10 @@ class Ltx2Host(HookedHost):
         keep = visit.kwargs.get("perturbation_mask")
         if keep is None or not self.obeys_stg(visit.module):
             return None
-        rows = (keep != 1).reshape(len(keep), -1).any(1).nonzero()
-        return self.pass_of_row(int(rows[0])) if len(rows) > 0 else None
+        if self._read_keep is None or self._read_keep[0] is not keep:  # Reading waits for a GPU.
+            self._read_keep = keep, (keep != 1).reshape(len(keep), -1).any(1).tolist()
+        is_replaced = self._read_keep[1]
+        return self.pass_of_row(is_replaced.index(True)) if any(is_replaced) else None
 
     def end_visit(self, visit: Visit, output: Any) -> Any:
         if visit.module is self.model and self.listener.records:

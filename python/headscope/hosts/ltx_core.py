@@ -197,8 +197,8 @@ class LtxCoreHost(Ltx2Host):
 
     def thrown_away(self, visit: Visit) -> Pass | None:
         stream, block = self.sites[visit.module]
-        if stream not in CROSS_MODAL_STREAMS:
-            return super().thrown_away(visit)
+        if stream not in CROSS_MODAL_STREAMS and visit.kwargs.get("perturbation_mask") is None:
+            return None
         rows = (row for row, skips in enumerate(self._skips) if block in skips.get(stream, ()))
         return next(map(self.pass_of_row, rows), None)
 

@@ -22,24 +22,6 @@ HWY_INLINE Vec exponent_of(Vec score, Vec peak) {
   return hn::Max(hn::Sub(score, peak), splat(-127.0F));
 }
 
-/// 2^x for x from -127 to 0, to a relative 2e-7.
-HWY_INLINE Vec exp2(Vec x) {
-  // The addition rounds x to a whole number and leaves it, with the exponent bias, in the low bits.
-  const Vec shifter = splat(0x1.8p23F + 127.0F);
-  const Vec shifted = hn::Add(x, shifter);
-  const Vec fraction = hn::Sub(x, hn::Sub(shifted, shifter));
-  const hn::RebindToUnsigned<Floats> bits;
-  const Vec whole_power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, shifted)));
-
-  Vec power = splat(0.00132647272F);
-  power = hn::MulAdd(power, fraction, splat(0.00967151281F));
-  power = hn::MulAdd(power, fraction, splat(0.0555073374F));
-  power = hn::MulAdd(power, fraction, splat(0.240222421F));
-  power = hn::MulAdd(power, fraction, splat(0.693146978F));
-  power = hn::MulAdd(power, fraction, splat(1.0F));
-  return hn::Mul(power, whole_power);
-}
-
 /// The keys that one round of the loop works on.
 struct Chunk {
   int64_t index;

@@ -1,8 +1,5 @@
 // Compiles the vector kernels for every instruction set, and picks one at run time.
-#include <hwy/detect_compiler_arch.h>
-
-// The register tile is an array of vectors, which sizeless vector types cannot form; Arm uses NEON.
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#include "kernels/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/dispatch.cpp"

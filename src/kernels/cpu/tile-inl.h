@@ -7,24 +7,14 @@
 #define HEADSCOPE_TILE_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-#include <hwy/highway.h>
-
-#include <cstdint>
+#include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headscope::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Floats = hn::ScalableTag<float>;
-using Vec = hn::Vec<Floats>;
-inline constexpr Floats kFloats;
-inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
-
 // With 16 registers, 4 x 3 sums, 3 query vectors and a broadcast use them all. With 32 there is
 // room for 8 rows; 512-bit vectors take two to a panel, so that its queries still fit in L1.
-inline constexpr int64_t kTileRows = (kLanes == 16 || HWY_ARCH_ARM_A64) ? 8 : 4;
+inline constexpr int64_t kTileRows = kHasManyRegisters ? 8 : 4;
 inline constexpr int64_t kPanelVectors = kLanes == 16 ? 2 : 3;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
@@ -45,14 +35,6 @@ HWY_INLINE void prefetch(const float* buffer) {
   for (int64_t offset = 0; offset < Entries * kPanelWidth; offset += kFloatsPerLine) {
     hwy::Prefetch(buffer + offset);
   }
-}
-
-HWY_INLINE Vec splat(float value) {
-  return hn::Set(kFloats, value);
-}
-
-HWY_INLINE Vec zero() {
-  return hn::Zero(kFloats);
 }
 
 /// numerator / denominator, or 0 where the denominator is 0.

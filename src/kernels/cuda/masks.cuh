@@ -26,13 +26,13 @@ struct HeadPlace {
 
 HEADSCOPE_DEVICE float bias_at(const KernelCall& call, const HeadPlace& at, int query, int key) {
   const Mask& mask = call.mask;
-  if (mask.causal && key > call.query_offset + query) return -INFINITY;
+  if (mask.causal && key > call.query_offset + query) return -kInfinite;
   if (mask.data == nullptr) return 0;
   const int64_t index = at.batch * mask.batch_stride + at.head * mask.head_stride +
                         query * mask.query_stride + key * mask.key_stride;
   if (mask.dtype == DType::kFloat32) return static_cast<const float*>(mask.data)[index];
   if (mask.dtype == DType::kBool) {
-    return static_cast<const uint8_t*>(mask.data)[index] != 0 ? 0 : -INFINITY;
+    return static_cast<const uint8_t*>(mask.data)[index] != 0 ? 0 : -kInfinite;
   }
   const uint16_t bits = static_cast<const uint16_t*>(mask.data)[index];
   return mask.dtype == DType::kFloat16 ? unpack<DType::kFloat16>(bits)
@@ -57,10 +57,10 @@ struct MaskPeakPass {
     const int row = static_cast<int>(block_index().x) * kWarps + warp_index();
     if (row >= call.mask.rows) return;
     const int query = index_at(call.queries, row);
-    float peak = -INFINITY;
+    float peak = -kInfinite;
     for (int key = lane_index(); key < call.keys; key += kLanes) {
       const float bias = bias_at(call, at, query, key);
-      peak = std::isnan(bias) ? INFINITY : fmaxf(peak, bias);
+      peak = bias < kInfinite ? fmaxf(peak, bias) : kInfinite;
     }
 #pragma unroll
     for (int distance = 1; distance < kLanes; distance *= 2) {

@@ -74,8 +74,9 @@ struct RowPass {
                                             const RowState& state) {
     if (place >= call.queries.count) return 0;
     const float peak = call.mask.peaks != nullptr ? mask_peak(call.mask, at, place) : 0;
-    if (peak == INFINITY || !std::isfinite(state.total + state.moment)) return NAN;
-    return peak == -INFINITY ? 0 : 1;
+    const bool is_finite = fabsf(state.total + state.moment) < kInfinite;
+    if (peak == kInfinite || !is_finite) return kNotANumber;
+    return peak == -kInfinite ? 0 : 1;
   }
 
   HEADSCOPE_DEVICE static void store_statistics(const KernelCall& call, const HeadPlace& at,
@@ -84,12 +85,12 @@ struct RowPass {
     if (out.values == nullptr || lane_index() % 4 != 0) return;
     const float log_sum = log2f(state.total);
     out.log_totals[at.flat * out.padded_rows + place] =
-        liveness == 0 ? INFINITY : liveness * (state.peak + log_sum);
+        liveness == 0 ? kInfinite : liveness * (state.peak + log_sum);
     if (place >= call.queries.count) return;
 
     float* const values = out.values + at.flat * out.columns * out.all_rows + place;
     const float entropy = (log_sum - state.moment * fast_inverse(state.total)) * kLn2;
-    values[kRowEntropy * int64_t{out.all_rows}] = liveness == 1 ? entropy : NAN;
+    values[kRowEntropy * int64_t{out.all_rows}] = liveness == 1 ? entropy : kNotANumber;
     if (call.grid.tokens > 0) state.store_positions(values, out.all_rows);
   }
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 
 #include "kernels/cuda/kernel_call.h"
 #include "kernels/cuda/warp.cuh"
@@ -18,6 +19,10 @@ inline constexpr int kWarpRows = kTileTokens / kWarps;
 
 /// Of a row's 64 scores, each lane of a quad has this many.
 inline constexpr int kLaneColumns = kTileTokens / 4;
+
+// With MSVC, the macros and the tests of <cmath> are not usable in device code.
+inline constexpr float kInfinite = std::numeric_limits<float>::infinity();
+inline constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
 
 /// The score of a key that is left out. It is finite, so that only bad input makes a NaN.
 inline constexpr float kExcluded = -1e30F;

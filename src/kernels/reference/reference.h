@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "headscope/neighborhood.h"
 #include "kernels/plan.h"
 
 /// The definitions, written out in float64 with no thought for speed. These share no arithmetic
@@ -13,5 +14,8 @@ namespace headscope::reference {
 /// Standard errors are left NaN: they are an estimate, not part of the definitions.
 [[nodiscard]] Profile profile(std::span<const AttentionInput> slices, const ProfilePlan& plan,
                               const Progress& progress);
+
+[[nodiscard]] Tensor neighborhood_attention(const NeighborhoodInput& input,
+                                            const Progress& progress);
 
 }  // namespace headscope::reference

@@ -1,0 +1,79 @@
+#include "decoder/chain.h"
+
+#include "decoder/block.h"
+#include "decoder/upsample.h"
+
+namespace headscope::decoding {
+namespace {
+
+/// Built from the last layer to the first, as what each must compute follows from the next.
+struct Chain {
+  void prepend_blocks(const std::vector<BlockWeights>& blocks, const volume::Window& window,
+                      std::span<const float> modulation = {}) {
+    for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
+      layers.push_front(std::make_unique<Block>(*block, window, needed, modulation));
+      needed = window.seen_by(needed);
+    }
+  }
+
+  Box needed;
+  std::deque<std::unique_ptr<Layer>> layers = {};
+};
+
+Chain build_chain(const Checkpoint& checkpoint, const Canvas& canvas,
+                  std::span<const std::vector<float>> modulations, const Box& tile) {
+  const Config& config = checkpoint.config;
+  Chain chain = {tile};
+  for (int step = canvas.steps() - 1; step >= 0; --step) {
+    chain.layers.push_front(std::make_unique<PixelsOut>(checkpoint, canvas, chain.needed, step));
+    chain.prepend_blocks(checkpoint.diffusion, {canvas.token_grid(), config.diffusion.kernel},
+                         modulations[step]);
+    chain.layers.push_front(std::make_unique<PixelsIn>(checkpoint, canvas, chain.needed, step));
+  }
+  std::vector<Extents> grids = {canvas.latent_grid()};
+  for (const StageConfig& stage : config.stages) {
+    grids.push_back(Upsample::finer_grid(grids.back(), stage.stride));
+  }
+  for (int stage = kContextStages - 1; stage >= 0; --stage) {
+    const StageConfig& own = config.stages.at(stage);
+    auto upsample =
+        std::make_unique<Upsample>(checkpoint.upsamples.at(stage), own.stride, chain.needed);
+    chain.needed = upsample->source();
+    chain.layers.push_front(std::move(upsample));
+    chain.prepend_blocks(checkpoint.stages.at(stage), {grids[stage], own.kernel});
+  }
+  chain.layers.push_front(std::make_unique<LatentIn>(checkpoint, canvas, chain.needed));
+  return chain;
+}
+
+}  // namespace
+
+void decode_tile(const Checkpoint& checkpoint, const Canvas& canvas,
+                 std::span<const std::vector<float>> modulations, const Box& tile, bool streams,
+                 Workshop& workshop, const std::function<void(const Frame&)>& take) {
+  const Chain chain = build_chain(checkpoint, canvas, modulations, tile);
+  std::vector<Frames> queues(chain.layers.size() + 1);
+  // At the end of the latent all layers let go of the frames that they held back. Passing those on
+  // a few at a time keeps them from piling up.
+  const int64_t at_once = streams ? volume::kTileExtents[0] : std::numeric_limits<int>::max();
+  const std::function<void(size_t)> flow = [&](size_t layer) {
+    while (!queues[layer].empty()) {
+      Frames some;
+      move_frames(queues[layer], some, at_once);
+      if (layer == chain.layers.size()) {
+        std::for_each(some.begin(), some.end(), take);
+        continue;
+      }
+      chain.layers[layer]->advance(some, queues[layer + 1], workshop);
+      flow(layer + 1);
+    }
+  };
+  for (const Range& frames : chain.needed.frames.cut(streams ? 1 : at_once)) {
+    for (int64_t frame = frames.begin; frame < frames.end; ++frame) {
+      queues.front().push_back({frame, {}});
+    }
+    flow(0);
+  }
+}
+
+}  // namespace headscope::decoding

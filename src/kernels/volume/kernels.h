@@ -1,0 +1,87 @@
+// The vector kernels of neighborhood attention and of the decoder.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "kernels/volume/planes.h"
+
+namespace headscope::volume {
+
+/// The final weights of a few neighbouring queries on one frame of keys.
+struct WeightSlab {
+  int64_t frame = 0;
+  int64_t row = 0;
+  Range columns;
+  int64_t key_frame = 0;
+  Range key_rows;
+  Range offsets;  ///< From a query's column to a key's. Those outside its window weigh 0.
+  int64_t lanes = 0;
+  const float* weights = nullptr;  ///< [key rows, offsets, lanes]
+  const float* moments = nullptr;  ///< [lanes]: the sum of weight * log2(weight).
+};
+
+/// One head of one tile of queries.
+struct AttentionTile {
+  const Window& window;
+  const Planes& planes;
+  Box queries;
+  int64_t head = 0;
+  float scale = 1;  ///< Gives scores in base 2.
+
+  /// The planes of each frame from `first_key_frame` on.
+  std::span<float* const> keys;
+  std::span<float* const> values;
+  int64_t first_key_frame = 0;
+
+  float* tokens = nullptr;  ///< The queries in the box's order, which the output replaces.
+  int64_t token_stride = 0;
+  float* scratch = nullptr;  ///< Aligned, and of `attention_scratch` floats.
+  std::function<void(const WeightSlab&)> observe = {};
+};
+
+inline constexpr int64_t kMaxGroupRows = 4;
+
+[[nodiscard]] inline int64_t attention_scratch(const Window& window, const Planes& planes) {
+  const int64_t offsets = 2 * window.columns.size;
+  const int64_t states = kTileExtents[0] * kTileExtents[1] * (2 * planes.channels + 2);
+  const int64_t scores = kMaxGroupRows * (window.rows.size + kMaxGroupRows) * offsets;
+  return (states + scores + offsets) * kMaxLanes;
+}
+
+struct Rows {
+  float* data = nullptr;
+  int64_t stride = 0;
+
+  [[nodiscard]] float* operator[](int64_t row) const { return data + row * stride; }
+  [[nodiscard]] Rows from(int64_t row) const { return {(*this)[row], stride}; }
+};
+
+/// One panel of a matrix product: `panel_width` outputs, over up to `panel_depth` inputs.
+struct PanelProduct {
+  Rows inputs;
+  Rows outputs;
+  int64_t tokens = 0;
+  const float* weights = nullptr;  ///< [depth, panel_width], and then the next panel's.
+  int64_t depth = 0;
+  const float* bias = nullptr;  ///< Null for none.
+  bool accumulates = false;
+};
+
+struct Kernels {
+  int64_t panel_width;
+  int64_t panel_depth;
+  void (*attend)(const AttentionTile&);
+  void (*multiply)(const PanelProduct&);
+
+  /// out = in / rms(in) * gain + shift. They may be the same, and `shift` may be null.
+  void (*normalize)(const float* in, const float* gain, const float* shift, int64_t count,
+                    float* out);
+
+  /// gate = silu(gate) * up, over whole vectors.
+  void (*gate)(float* gate, const float* up, int64_t count);
+};
+
+[[nodiscard]] const Kernels& best_kernels();
+
+}  // namespace headscope::volume
