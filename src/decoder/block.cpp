@@ -62,7 +62,7 @@ Block::Block(const BlockWeights& weights, const volume::Window& window, const Bo
       seen_(window.seen_by(box)),
       width_(weights.q.outputs()),
       head_size_(weights.q_norm.shape[0]),
-      planes_(seen_, width_ / head_size_, head_size_),
+      planes_(window, box, width_ / head_size_, head_size_),
       modulation_(modulation) {}
 
 Block::~Block() = default;
@@ -135,8 +135,8 @@ void Block::project_keys(const Box& batch, Scratch scratch) const {
     batch.for_each_line([&](int64_t frame, int64_t row, int64_t place) {
       float* memory = in_view_[frame - first_in_view_].get() + offset;
       for (int64_t head = 0; head < heads; ++head) {
-        planes_.put(memory, head, row, batch.columns, projected[place] + head * head_size_,
-                    projected.stride);
+        put_line(planes_, memory, head, row, batch.columns,
+                 {projected[place] + head * head_size_, projected.stride});
       }
     });
   };

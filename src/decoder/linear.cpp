@@ -49,15 +49,15 @@ void Linear::pack(const Affine& source, const Panel& panel, const std::vector<fl
   std::array<std::array<float, kDeepest>, kTogether> rows;
   for (const volume::Range& outputs : panel.outputs.cut(kTogether)) {
     for (int64_t row = 0; row < outputs.size(); ++row) {
+      const std::span<float> values = std::span(rows[row]).first(panel.inputs.size());
       load_floats(source.weight.address({outputs.begin + row, panel.inputs.begin}),
-                  source.weight.dtype, 1, std::span(rows[row]).first(panel.inputs.size()));
-    }
-    float* line = weights_.get() + panel.offset + outputs.begin - panel.outputs.begin;
-    for (int64_t input = 0; input < panel.inputs.size(); ++input, line += width) {
-      for (int64_t row = 0; row < outputs.size(); ++row) {
-        line[row] = rows[row][input] * gate[outputs.begin + row];
+                  source.weight.dtype, 1, values);
+      for (const float factor = gate[outputs.begin + row]; float& value : values) {
+        value *= factor;
       }
     }
+    float* line = weights_.get() + panel.offset + outputs.begin - panel.outputs.begin;
+    kernels_->transpose(rows[0].data(), kDeepest, outputs.size(), panel.inputs.size(), line, width);
   }
 }
 

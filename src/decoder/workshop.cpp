@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "core/pages.h"
 #include "kernels/cpu/denormals.h"
-#include "store/platform.h"
 
 namespace headscope::decoding {
 namespace {
@@ -38,14 +38,11 @@ Workshop::Workshop(const Execution& execution, std::optional<double> total_opera
 Buffer Workshop::allocate(int64_t floats) {
   constexpr int64_t kPage = 4096;
   const int64_t bytes = round_up(std::max<int64_t>(floats, 1) * 4, kPage);
-  // Straight from the system, as a heap would keep what one layer frees from the next.
-  void* memory = rehearses() ? nullptr : platform::allocate_pages(bytes);
+  const Tensor memory = rehearses() ? Tensor() : paged_zeros(DType::kFloat32, {bytes / 4});
   bytes_ += bytes;
   peak_bytes_ = std::max(peak_bytes_, bytes_);
-  return {static_cast<float*>(memory), [this, bytes](float* owned) {
-            if (owned != nullptr) platform::free_pages(owned, bytes);
-            bytes_ -= bytes;
-          }};
+  return {reinterpret_cast<float*>(memory.data()),
+          [this, bytes, memory](float*) { bytes_ -= bytes; }};
 }
 
 void Workshop::run(int64_t tasks, int64_t scratch_floats, double operations, const Task& task) {

@@ -23,10 +23,6 @@ namespace headscope::platform {
 /// Hands freed heap pages back to the system, where the allocator would sit on them.
 void release_freed_memory();
 
-/// Zeros, straight from the system. Throws std::bad_alloc.
-[[nodiscard]] void* allocate_pages(int64_t bytes);
-void free_pages(void* memory, int64_t bytes);
-
 /// Takes part of a mapped file out of the process's memory, until it is read again.
 void drop_mapped_pages(const void* data, int64_t bytes);
 

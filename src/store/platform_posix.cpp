@@ -10,7 +10,6 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <new>
 
 #if defined(__GLIBC__)
 #include <malloc.h>
@@ -55,19 +54,6 @@ void release_freed_memory() {
 #if defined(__GLIBC__)
   malloc_trim(0);
 #endif
-}
-
-void* allocate_pages(int64_t bytes) {
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-#if defined(MADV_HUGEPAGE)
-  madvise(memory, bytes, MADV_HUGEPAGE);
-#endif
-  return memory;
-}
-
-void free_pages(void* memory, int64_t bytes) {
-  munmap(memory, bytes);
 }
 
 void drop_mapped_pages(const void* data, int64_t bytes) {

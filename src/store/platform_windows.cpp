@@ -47,16 +47,6 @@ bool seek(std::FILE* file, int64_t offset) {
 
 void release_freed_memory() {}
 
-void* allocate_pages(int64_t bytes) {
-  void* memory = VirtualAlloc(nullptr, bytes, MEM_COMMIT | MEM_RESERVE, PAGE_READWRITE);
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-
-void free_pages(void* memory, int64_t /*bytes*/) {
-  VirtualFree(memory, 0, MEM_RELEASE);
-}
-
 void drop_mapped_pages(const void* data, int64_t bytes) {
   VirtualUnlock(const_cast<void*>(data),
                 bytes);  // On pages that are not locked, it does just that.

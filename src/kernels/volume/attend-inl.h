@@ -25,12 +25,9 @@ class Strip {
         offsets_{window_.columns.seen_by(columns.end - 1).begin - (columns.end - 1),
                  window_.columns.seen_by(columns.begin).end - columns.begin},
         channels_(tile.planes.channels),
-        state_size_((2 * channels_ + 2) * kLanes),
-        line_size_(offsets_.size() * kLanes),
-        score_stride_((window_.rows.size + kGroupRows - 1) * line_size_),
         inside_(tile.scratch),
-        scores_(inside_ + line_size_),
-        states_(scores_ + kGroupRows * score_stride_) {}
+        scores_(inside_ + offsets_.size() * kLanes),
+        states_(scores_ + (window_.rows.size + kGroupRows) * offsets_.size() * kEntry) {}
 
   void run() {
     mark_windows();
@@ -51,24 +48,26 @@ class Strip {
     Range key_rows;
   };
 
-  /// A row's state is its q and its output, [channels, lanes] each, then its peak and its total.
+  /// A row's state is entries for the channels of its q and of its output, then its peak and total.
   [[nodiscard]] float* state(int64_t frame, int64_t row) const {
     const Box& box = tile_.queries;
-    const int64_t line = (frame - box.frames.begin) * box.rows.size() + row - box.rows.begin;
-    return states_ + line * state_size_;
+    const int64_t place = row - box.rows.begin;
+    const int64_t groups = ceil_div(box.rows.size(), kGroupRows);
+    const int64_t group = (frame - box.frames.begin) * groups + place / kGroupRows;
+    return states_ + group * (2 * channels_ + 2) * kEntry + place % kGroupRows * kLanes;
   }
-  [[nodiscard]] float* output_of(float* state) const { return state + channels_ * kLanes; }
-  [[nodiscard]] float* peak_of(float* state) const { return state + 2 * channels_ * kLanes; }
-  [[nodiscard]] float* total_of(float* state) const { return peak_of(state) + kLanes; }
+  [[nodiscard]] float* output_of(float* state) const { return state + channels_ * kEntry; }
+  [[nodiscard]] float* peak_of(float* state) const { return state + 2 * channels_ * kEntry; }
+  [[nodiscard]] float* total_of(float* state) const { return peak_of(state) + kEntry; }
 
-  [[nodiscard]] float* token(int64_t place, int64_t lane) const {
-    const int64_t column = columns_.begin + lane - tile_.queries.columns.begin;
+  [[nodiscard]] float* tokens_at(int64_t place) const {
+    const int64_t column = columns_.begin - tile_.queries.columns.begin;
     return tile_.tokens + (place + column) * tile_.token_stride;
   }
 
   [[nodiscard]] float* scores_of(const Group& group, int64_t row, int64_t key_row) const {
-    return scores_ + (row - group.rows.begin) * score_stride_ +
-           (key_row - group.key_rows.begin) * line_size_;
+    const int64_t entry = (key_row - group.key_rows.begin) * offsets_.size();
+    return scores_ + entry * kEntry + (row - group.rows.begin) * kLanes;
   }
 
   void mark_windows() const {
@@ -82,24 +81,24 @@ class Strip {
   }
 
   void load(float* state, int64_t place) const {
-    std::fill_n(state, state_size_, 0.0F);
-    std::fill_n(peak_of(state), kLanes, std::numeric_limits<float>::lowest());
-    for (int64_t lane = 0; lane < columns_.size(); ++lane) {
-      const float* q = token(place, lane);
-      for (int64_t channel = 0; channel < tile_.planes.head_size; ++channel) {
-        state[channel * kLanes + lane] = q[channel] * tile_.scale;
-      }
+    for (float* entry = state; entry <= total_of(state); entry += kEntry) {
+      hn::Store(zero(), kFloats, entry);
     }
+    std::fill_n(peak_of(state), kLanes, std::numeric_limits<float>::lowest());
+    transpose(tokens_at(place), tile_.token_stride, columns_.size(), tile_.planes.head_size, state,
+              kEntry);
+    scale_channels(state, splat(tile_.scale));
   }
 
   void store(float* state, int64_t place) const {
-    for (int64_t lane = 0; lane < columns_.size(); ++lane) {
-      float* out = token(place, lane);
-      const float* sums = output_of(state) + lane;
-      const float inverse = 1 / total_of(state)[lane];
-      for (int64_t channel = 0; channel < tile_.planes.head_size; ++channel) {
-        out[channel] = sums[channel * kLanes] * inverse;
-      }
+    scale_channels(output_of(state), hn::Div(splat(1), hn::Load(kFloats, total_of(state))));
+    transpose(output_of(state), kEntry, tile_.planes.head_size, columns_.size(), tokens_at(place),
+              tile_.token_stride);
+  }
+
+  void scale_channels(float* entry, Vec factor) const {
+    for (const float* const end = entry + channels_ * kEntry; entry < end; entry += kEntry) {
+      hn::Store(hn::Mul(hn::Load(kFloats, entry), factor), kFloats, entry);
     }
   }
 
@@ -128,62 +127,75 @@ class Strip {
     return rows;
   }
 
-  /// Runs a stencil for each row of keys, on the rows of queries that see it.
+  /// Runs a stencil on each stretch of rows of keys that the same rows of queries see. A stretch's
+  /// weights must stay in L1.
   template <typename Run>
-  void for_each_key_row(const Group& group, std::span<float* const> frames, Run run) const {
+  void for_each_stretch(const Group& group, std::span<float* const> frames, int64_t first_entry,
+                        Run run) const {
+    constexpr int64_t kLongest = 4;
     const float* memory = frames[group.key_frame - tile_.first_key_frame];
-    for (int64_t key_row = group.key_rows.begin; key_row < group.key_rows.end; ++key_row) {
-      const Range rows = rows_that_see(group, key_row);
-      const int64_t first =
-          tile_.planes.offset(tile_.head, key_row, columns_.begin + offsets_.begin);
-      run(rows.size(), Stencil{state(group.frame, rows.begin), state_size_,
-                               scores_of(group, rows.begin, key_row), score_stride_, memory + first,
-                               tile_.planes.stride, channels_, offsets_.size()});
+    for (int64_t first = group.key_rows.begin, end = first; first < group.key_rows.end;
+         first = end) {
+      const Range rows = rows_that_see(group, first);
+      const int64_t limit = std::min(first + kLongest, group.key_rows.end);
+      do {
+        ++end;
+      } while (end < limit && rows_that_see(group, end) == rows);
+      const int64_t start = tile_.planes.offset(tile_.head, first, columns_.begin + offsets_.begin);
+      run(rows.size(), Stencil{state(group.frame, rows.begin) + first_entry * kEntry,
+                               scores_of(group, rows.begin, first), memory + start,
+                               tile_.planes.stride, channels_, offsets_.size(), end - first});
     }
   }
 
-  /// A row's scores, with -infinity outside its windows.
-  [[nodiscard]] std::span<float> masked_scores(const Group& group, int64_t row) const {
-    float* scores = scores_of(group, row, window_.rows.seen_by(row).begin);
-    const int64_t lines = offsets_.size() > window_.columns.size ? window_.rows.size : 0;
-    for (int64_t line = 0; line < lines; ++line) {
-      for (int64_t i = 0; i < line_size_; i += kLanes) {
-        float* score = scores + line * line_size_ + i;
-        const auto is_outside = hn::Eq(hn::Load(kFloats, inside_ + i), zero());
-        hn::Store(hn::IfThenElse(is_outside, splat(-kInfinity), hn::Load(kFloats, score)), kFloats,
-                  score);
+  [[nodiscard]] int64_t score_floats() const {
+    return window_.rows.size * offsets_.size() * kEntry;
+  }
+
+  /// Puts -infinity outside a row's windows, and returns its highest score.
+  Vec mask_scores(float* scores) const {
+    Vec highest = splat(-kInfinity);
+    for (int64_t offset = 0; offset < offsets_.size(); ++offset) {
+      const auto is_outside = hn::Eq(hn::Load(kFloats, inside_ + offset * kLanes), zero());
+      const bool is_whole = hn::AllFalse(kFloats, is_outside);
+      Vec own = splat(-kInfinity);
+      for (int64_t i = offset * kEntry; i < score_floats(); i += offsets_.size() * kEntry) {
+        const Vec score =
+            hn::IfThenElse(is_outside, splat(-kInfinity), hn::Load(kFloats, scores + i));
+        if (!is_whole) hn::Store(score, kFloats, scores + i);
+        own = hn::Max(own, score);
       }
+      highest = hn::Max(highest, own);
     }
-    return {scores, static_cast<size_t>(window_.rows.size * line_size_)};
+    return highest;
   }
 
-  void add_to_softmax(std::span<float> scores, float* state) const {
+  void add_to_softmax(float* scores, float* state) const {
     const Vec old_peak = hn::Load(kFloats, peak_of(state));
-    const Vec peak = hn::Max(old_peak, highest_of(scores));
+    const Vec peak = hn::Max(old_peak, mask_scores(scores));
     const Vec decay = exp2(floored(hn::Sub(old_peak, peak)));
     Vec sum = zero();
-    for (size_t i = 0; i < scores.size(); i += kLanes) {
-      const Vec power = exp2(floored(hn::Sub(hn::Load(kFloats, &scores[i]), peak)));
-      hn::Store(power, kFloats, &scores[i]);
+    for (const float* const end = scores + score_floats(); scores < end; scores += kEntry) {
+      const Vec power = exp2(floored(hn::Sub(hn::Load(kFloats, scores), peak)));
+      hn::Store(power, kFloats, scores);
       sum = hn::Add(sum, power);
     }
     hn::Store(peak, kFloats, peak_of(state));
     hn::Store(hn::MulAdd(hn::Load(kFloats, total_of(state)), decay, sum), kFloats, total_of(state));
-    for (float* output = output_of(state); output < peak_of(state); output += kLanes) {
-      hn::Store(hn::Mul(hn::Load(kFloats, output), decay), kFloats, output);
-    }
+    scale_channels(output_of(state), decay);
   }
 
   void attend(const Group& group) const {
-    for_each_key_row(group, tile_.keys, score_rows);
+    for_each_stretch(group, tile_.keys, 0, score_rows);
     for (int64_t row = group.rows.begin; row < group.rows.end; ++row) {
-      add_to_softmax(masked_scores(group, row), state(group.frame, row));
+      add_to_softmax(scores_of(group, row, window_.rows.seen_by(row).begin),
+                     state(group.frame, row));
     }
-    for_each_key_row(group, tile_.values, mix_rows);
+    for_each_stretch(group, tile_.values, channels_, mix_rows);
   }
 
   void observe(const Group& group) const {
-    for_each_key_row(group, tile_.keys, score_rows);
+    for_each_stretch(group, tile_.keys, 0, score_rows);
     for (int64_t row = group.rows.begin; row < group.rows.end; ++row) {
       float* own = state(group.frame, row);
       HWY_ALIGN std::array<float, kLanes> lanes;
@@ -191,18 +203,20 @@ class Strip {
                      [](float total) { return std::log2(total); });
       const Vec peak = hn::Load(kFloats, peak_of(own));
       const Vec log_total = hn::Load(kFloats, lanes.data());
-      const std::span<float> scores = masked_scores(group, row);
+      const Range key_rows = window_.rows.seen_by(row);
+      float* const scores = scores_of(group, row, key_rows.begin);
+      mask_scores(scores);
       Vec moment = zero();
-      for (size_t i = 0; i < scores.size(); i += kLanes) {
+      for (int64_t i = 0; i < score_floats(); i += kEntry) {
         const Vec exponent =
-            floored(hn::Sub(hn::Sub(hn::Load(kFloats, &scores[i]), peak), log_total));
+            floored(hn::Sub(hn::Sub(hn::Load(kFloats, scores + i), peak), log_total));
         const Vec weight = exp2(exponent);
-        hn::Store(weight, kFloats, &scores[i]);
+        hn::Store(weight, kFloats, scores + i);
         moment = hn::MulAdd(weight, exponent, moment);
       }
       hn::Store(moment, kFloats, lanes.data());
-      tile_.observe({group.frame, row, columns_, group.key_frame, window_.rows.seen_by(row),
-                     offsets_, kLanes, scores.data(), lanes.data()});
+      tile_.observe({group.frame, row, columns_, group.key_frame, key_rows, offsets_, kEntry,
+                     scores, lanes.data()});
     }
   }
 
@@ -211,11 +225,8 @@ class Strip {
   Range columns_;
   Range offsets_;  ///< More than the window's columns at an edge, where the lanes' windows differ.
   int64_t channels_;
-  int64_t state_size_;
-  int64_t line_size_;
-  int64_t score_stride_;
   float* inside_;  ///< [offsets, lanes]
-  float* scores_;  ///< [rows of a group, its key rows, offsets, lanes]
+  float* scores_;  ///< An entry for each of a group's rows of keys and each offset.
   float* states_;
 };
 

@@ -14,7 +14,8 @@ HWY_BEFORE_NAMESPACE();
 namespace headscope::volume::HWY_NAMESPACE {
 
 const Kernels* volume_kernels() {
-  static const Kernels kernels{kProductWidth, kProductDepth, attend, multiply, normalize, gate};
+  static const Kernels kernels{kProductWidth, kProductDepth, attend, transpose,
+                               multiply,      normalize,     gate};
   return &kernels;
 }
 

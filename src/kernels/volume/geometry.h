@@ -12,6 +12,8 @@ struct Range {
   int64_t begin = 0;
   int64_t end = 0;
 
+  bool operator==(const Range&) const = default;
+
   [[nodiscard]] int64_t size() const { return end - begin; }
   [[nodiscard]] bool contains(int64_t index) const { return index >= begin && index < end; }
 

@@ -16,9 +16,9 @@ struct WeightSlab {
   int64_t key_frame = 0;
   Range key_rows;
   Range offsets;  ///< From a query's column to a key's. Those outside its window weigh 0.
-  int64_t lanes = 0;
-  const float* weights = nullptr;  ///< [key rows, offsets, lanes]
-  const float* moments = nullptr;  ///< [lanes]: the sum of weight * log2(weight).
+  int64_t offset_stride = 0;
+  const float* weights = nullptr;  ///< [key rows, offsets, columns]
+  const float* moments = nullptr;  ///< [columns]: the sum of weight * log2(weight).
 };
 
 /// One head of one tile of queries.
@@ -72,6 +72,9 @@ struct Kernels {
   int64_t panel_width;
   int64_t panel_depth;
   void (*attend)(const AttentionTile&);
+  /// to[column][row] = from[row][column]
+  void (*transpose)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t to_stride);
   void (*multiply)(const PanelProduct&);
 
   /// out = in / rms(in) * gain + shift. They may be the same, and `shift` may be null.
@@ -83,5 +86,12 @@ struct Kernels {
 };
 
 [[nodiscard]] const Kernels& best_kernels();
+
+/// Puts some tokens of one row into a frame's planes.
+inline void put_line(const Planes& planes, float* memory, int64_t head, int64_t row,
+                     const Range& columns, Rows tokens) {
+  best_kernels().transpose(tokens.data, tokens.stride, columns.size(), planes.head_size,
+                           memory + planes.offset(head, row, columns.begin), planes.stride);
+}
 
 }  // namespace headscope::volume

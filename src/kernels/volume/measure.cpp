@@ -13,7 +13,8 @@ int64_t place_in(const Box& box, int64_t frame, int64_t row, int64_t column) {
 
 const float* weights_at(const WeightSlab& slab, int64_t key_row, int64_t offset) {
   const int64_t line = key_row - slab.key_rows.begin;
-  return slab.weights + (line * slab.offsets.size() + offset - slab.offsets.begin) * slab.lanes;
+  return slab.weights +
+         (line * slab.offsets.size() + offset - slab.offsets.begin) * slab.offset_stride;
 }
 
 }  // namespace

@@ -1,11 +1,14 @@
 // The operator: it takes one head at a time, and keeps only the frames that are still in view.
 #include "headscope/neighborhood.h"
 
+#include <hwy/cache_control.h>
+
 #include <cmath>
 #include <numbers>
 
 #include "core/convert.h"
 #include "core/fail.h"
+#include "core/pages.h"
 #include "core/thread_team.h"
 #include "kernels/reference/reference.h"
 #include "kernels/volume/measure.h"
@@ -28,14 +31,14 @@ class Operator {
         size_(input.q.shape[5]),
         window_(grid_of(input), input.kernel),
         whole_{{0, window_.frames.length}, {0, window_.rows.length}, {0, window_.columns.length}},
-        planes_(whole_, 1, size_),
+        planes_(window_, whole_, 1, size_),
         slots_(std::min(window_.frames.size + kTileExtents[0] - 1, whole_.frames.size())),
-        ring_(Tensor::zeros(DType::kFloat32, {2, slots_, round_up(planes_.floats, kMaxLanes)})),
+        ring_(paged_zeros(DType::kFloat32, {2, slots_, planes_.floats})),
         threads_(resolve_thread_count(execution.threads)),
         team_(threads_),
         attention_floats_(attention_scratch(window_, planes_)),
         scratch_(DType::kFloat32, {threads_, attention_floats_ + kTileTokens * size_}),
-        output_(input.q.dtype, input.q.shape) {}
+        output_(paged_zeros(input.q.dtype, input.q.shape)) {}
 
   Tensor run() {
     const int64_t heads = input_.q.shape[4];
@@ -70,22 +73,32 @@ class Operator {
                  float* tokens) const {
     const std::byte* token = source.address({batch_, frame, row, columns.begin, head_});
     const int64_t step = source.strides[3] * size_of(source.dtype);
+    // One head's tokens lie too far apart for the processor to foresee them.
+    constexpr int64_t kLead = 8;
+    constexpr int64_t kLine = 64;
+    const std::byte* next_line = token + source.strides[2] * size_of(source.dtype);
+    const int64_t bytes = size_ * size_of(source.dtype);
     for (int64_t i = 0; i < columns.size(); ++i) {
+      const int64_t lead = i + kLead - columns.size();
+      const std::byte* ahead = lead < 0 ? token + (i + kLead) * step : next_line + lead * step;
+      for (int64_t byte = 0; byte < bytes; byte += kLine) {
+        hwy::Prefetch(ahead + byte);
+      }
       load_floats(token + i * step, source.dtype, source.strides[5],
                   {tokens + i * size_, static_cast<size_t>(size_)});
     }
   }
 
   void pack(const Range& frames) {
-    const int64_t rows = whole_.rows.size();
-    const std::vector<Range> parts = whole_.columns.cut(4 * kMaxLanes);
-    team_.run(frames.size() * rows, [&](int64_t line, int worker) {
-      const int64_t frame = frames.begin + line / rows;
-      for (const Range& columns : parts) {
-        for (const int which : {0, 1}) {
-          load_line(which == 0 ? input_.k : input_.v, frame, line % rows, columns,
-                    tokens_of(worker));
-          planes_.put(plane(which, frame), 0, line % rows, columns, tokens_of(worker), size_);
+    const std::vector<Range> bands = whole_.rows.cut(kTileExtents[1]);
+    team_.run(2 * frames.size() * std::ssize(bands), [&](int64_t task, int worker) {
+      const int which = task % 2;
+      const Range& rows = bands[task / 2 % bands.size()];
+      const int64_t frame = frames.begin + task / 2 / std::ssize(bands);
+      for (const Range& columns : whole_.columns.cut(4 * kMaxLanes)) {
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          load_line(which == 0 ? input_.k : input_.v, frame, row, columns, tokens_of(worker));
+          put_line(planes_, plane(which, frame), 0, row, columns, {tokens_of(worker), size_});
         }
       }
     });

@@ -14,41 +14,37 @@ inline constexpr int64_t kChannelGroup = 4;
 /// neighbouring tokens, and the keys at one offset from a vector of queries are one load.
 /// Such a load may run over into a neighbouring line or a margin, so the memory starts as zeros.
 struct Planes {
-  Planes(const Box& box, int64_t heads, int64_t size)
-      : rows(box.rows),
-        columns(box.columns),
+  /// For the keys that some queries see.
+  Planes(const Window& window, const Box& queries, int64_t heads, int64_t size)
+      : rows(window.rows.seen_by(queries.rows)),
         head_size(size),
         channels(round_up(size, kChannelGroup)),
-        stride(padded(columns.size())),
-        floats(heads * rows.size() * channels * stride + 2 * kMaxLanes) {}
+        stride(padded(window.columns.seen_by(queries.columns).size())),
+        // A vector of queries then finds its first keys at the start of a cache line.
+        origin(round_up(window.columns.size, kMaxLanes) + kMaxLanes + window.columns.size / 2 -
+               queries.columns.begin),
+        floats(heads * rows.size() * channels * stride +
+               round_up(3 * window.columns.size, kMaxLanes) + 3 * kMaxLanes) {}
 
   /// Of channel 0. The column may lie up to a vector outside.
   [[nodiscard]] int64_t offset(int64_t head, int64_t row, int64_t column) const {
     const int64_t line = head * rows.size() + row - rows.begin;
-    return kMaxLanes + line * channels * stride + column - columns.begin;
-  }
-
-  /// Takes some tokens of one row, which lie `token_stride` apart.
-  void put(float* memory, int64_t head, int64_t row, const Range& part, const float* tokens,
-           int64_t token_stride) const {
-    float* line = memory + offset(head, row, part.begin);
-    for (int64_t channel = 0; channel < head_size; ++channel, line += stride) {
-      for (int64_t token = 0; token < part.size(); ++token) {
-        line[token] = tokens[token * token_stride + channel];
-      }
-    }
+    return origin + line * channels * stride + column;
   }
 
   Range rows;
-  Range columns;
   int64_t head_size;
   int64_t channels;
   int64_t stride;
+  int64_t origin;
   int64_t floats;
 
  private:
   /// Long lines a power of two apart would fall into few sets of the cache.
-  static int64_t padded(int64_t length) { return length % 128 == 0 ? length + kMaxLanes : length; }
+  static int64_t padded(int64_t length) {
+    const int64_t whole = round_up(length, kMaxLanes);
+    return whole % 128 == 0 ? whole + kMaxLanes : whole;
+  }
 };
 
 }  // namespace headscope::volume

@@ -26,14 +26,33 @@ HWY_INLINE Vec floored(Vec exponent) {
   return hn::IfThenElse(hn::Lt(exponent, splat(-127.0F)), splat(-127.0F), exponent);
 }
 
-HWY_INLINE Vec highest_of(std::span<const float> vectors) {
-  Vec even = hn::Load(kFloats, vectors.data());
-  Vec odd = hn::Load(kFloats, &vectors[vectors.size() - kLanes]);
-  for (size_t i = 0; i + kLanes < vectors.size(); i += 2 * kLanes) {
-    even = hn::Max(even, hn::Load(kFloats, &vectors[i]));
-    odd = hn::Max(odd, hn::Load(kFloats, &vectors[i + kLanes]));
+void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+               int64_t to_stride) {
+  int64_t row = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<float> four;
+  for (; row + 4 <= rows && columns % 4 == 0; row += 4) {
+    for (int64_t column = 0; column < columns; column += 4) {
+      const auto line = [&](int i) HWY_ATTR {
+        return hn::LoadU(four, from + (row + i) * from_stride + column);
+      };
+      const auto even_low = hn::InterleaveLower(four, line(0), line(2));
+      const auto even_high = hn::InterleaveUpper(four, line(0), line(2));
+      const auto odd_low = hn::InterleaveLower(four, line(1), line(3));
+      const auto odd_high = hn::InterleaveUpper(four, line(1), line(3));
+      float* out = to + column * to_stride + row;
+      hn::StoreU(hn::InterleaveLower(four, even_low, odd_low), four, out);
+      hn::StoreU(hn::InterleaveUpper(four, even_low, odd_low), four, out + to_stride);
+      hn::StoreU(hn::InterleaveLower(four, even_high, odd_high), four, out + 2 * to_stride);
+      hn::StoreU(hn::InterleaveUpper(four, even_high, odd_high), four, out + 3 * to_stride);
+    }
   }
-  return hn::Max(even, odd);
+#endif
+  for (; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      to[column * to_stride + row] = from[row * from_stride + column];
+    }
+  }
 }
 
 /// Calls `run` with a count from 1 to `Most` as a constant.
@@ -45,19 +64,23 @@ HWY_INLINE void with_constant(int64_t count, Run run) {
   run(std::integral_constant<int, Most>());
 }
 
+/// Arrays of a group are [entries, rows, lanes], so that a row's neighbours lie at fixed offsets.
+inline constexpr int64_t kEntry = kGroupRows * kLanes;
+
+/// The pointers into the group's arrays are at the first of the rows that take part.
 struct Stencil {
-  float* states;  ///< Each row's q and then its output, [channels, lanes].
-  int64_t state_stride;
-  float* scores;  ///< Each row's [offsets, lanes].
-  int64_t score_stride;
-  const float* tokens;  ///< Keys or values, at the first offset.
+  float* channels_of_rows;  ///< Their q or their output, with an entry for each channel.
+  float* scores;            ///< An entry for each row of keys and offset.
+  const float* tokens;      ///< Keys or values, at the first row and offset.
   int64_t channel_stride;
   int64_t channels;
   int64_t offsets;
+  int64_t key_rows;
 };
 
 template <int Rows, int Offsets>
-HWY_NOINLINE void score_tile(const Stencil& stencil, int64_t first_offset) {
+HWY_NOINLINE void score_tile(const Stencil& stencil, const float* keys, const float* ahead,
+                             float* scores) {
   Vec sums[Rows][Offsets];
   HWY_UNROLL(8)
   for (auto& row : sums) {
@@ -66,16 +89,13 @@ HWY_NOINLINE void score_tile(const Stencil& stencil, int64_t first_offset) {
       sum = zero();
     }
   }
-  const float* keys = stencil.tokens + first_offset;
-  const float* q = stencil.states;
-  const int64_t next_row = stencil.channels * stencil.channel_stride;
-  for (int64_t channel = 0; channel < stencil.channels; ++channel) {
-    hwy::Prefetch(keys + next_row + first_offset * 2);
-    hwy::Prefetch(keys + next_row + kLanes + Offsets);
+  const float* const end = stencil.channels_of_rows + stencil.channels * kEntry;
+  for (const float* q = stencil.channels_of_rows; q < end; q += kEntry) {
+    hwy::Prefetch(ahead);
     Vec queries[Rows];
     HWY_UNROLL(8)
     for (int row = 0; row < Rows; ++row) {
-      queries[row] = hn::Load(kFloats, q + row * stencil.state_stride);
+      queries[row] = hn::Load(kFloats, q + row * kLanes);
     }
     HWY_UNROLL(8)
     for (int offset = 0; offset < Offsets; ++offset) {
@@ -86,81 +106,92 @@ HWY_NOINLINE void score_tile(const Stencil& stencil, int64_t first_offset) {
       }
     }
     keys += stencil.channel_stride;
-    q += kLanes;
+    ahead += stencil.channel_stride;
   }
-  float* const scores = stencil.scores + first_offset * kLanes;
-  const int64_t score_stride = stencil.score_stride;
   HWY_UNROLL(8)
   for (int row = 0; row < Rows; ++row) {
     HWY_UNROLL(8)
     for (int offset = 0; offset < Offsets; ++offset) {
-      hn::Store(sums[row][offset], kFloats, scores + row * score_stride + offset * kLanes);
+      hn::Store(sums[row][offset], kFloats, scores + offset * kEntry + row * kLanes);
     }
   }
 }
 
 template <int Rows>
-HWY_NOINLINE void mix_tiles(const Stencil stencil) {
-  const int64_t next_row = stencil.channels * stencil.channel_stride;
-  for (int64_t first = 0; first < stencil.channels; first += kChannelGroup) {
-    float* const output = stencil.states + (stencil.channels + first) * kLanes;
-    const float* const values = stencil.tokens + first * stencil.channel_stride;
-    Vec sums[Rows][kChannelGroup];
+HWY_NOINLINE void mix_tile(const Stencil& stencil, const float* values, int64_t ahead,
+                           float* output) {
+  Vec sums[Rows][kChannelGroup];
+  HWY_UNROLL(8)
+  for (int row = 0; row < Rows; ++row) {
     HWY_UNROLL(8)
     for (int channel = 0; channel < kChannelGroup; ++channel) {
-      const float* ahead = values + next_row + channel * stencil.channel_stride;
-      hwy::Prefetch(ahead);
-      hwy::Prefetch(ahead + kLanes);
-      hwy::Prefetch(ahead + kLanes + stencil.offsets - 2);
-      HWY_UNROLL(8)
-      for (int row = 0; row < Rows; ++row) {
-        sums[row][channel] =
-            hn::Load(kFloats, output + row * stencil.state_stride + channel * kLanes);
-      }
+      sums[row][channel] = hn::Load(kFloats, output + channel * kEntry + row * kLanes);
     }
-    for (int64_t offset = 0; offset < stencil.offsets; ++offset) {
+  }
+  const int64_t stride = stencil.channel_stride;
+  const float* scores = stencil.scores;
+  for (int64_t key_row = 0; key_row < stencil.key_rows; ++key_row) {
+    HWY_UNROLL(8)
+    for (int channel = 0; channel < kChannelGroup; ++channel) {
+      hwy::Prefetch(values + ahead + channel * stride);
+      hwy::Prefetch(values + ahead + channel * stride + kMaxLanes);
+    }
+    for (const float* value = values; value < values + stencil.offsets; ++value, scores += kEntry) {
       Vec weights[Rows];
       HWY_UNROLL(8)
       for (int row = 0; row < Rows; ++row) {
-        weights[row] =
-            hn::Load(kFloats, stencil.scores + row * stencil.score_stride + offset * kLanes);
+        weights[row] = hn::Load(kFloats, scores + row * kLanes);
       }
       HWY_UNROLL(8)
       for (int channel = 0; channel < kChannelGroup; ++channel) {
-        const Vec value =
-            in_register(hn::LoadU(kFloats, values + channel * stencil.channel_stride + offset));
+        const Vec loaded = in_register(hn::LoadU(kFloats, value + channel * stride));
         HWY_UNROLL(8)
         for (int row = 0; row < Rows; ++row) {
-          sums[row][channel] = hn::MulAdd(weights[row], value, sums[row][channel]);
+          sums[row][channel] = hn::MulAdd(weights[row], loaded, sums[row][channel]);
         }
       }
     }
+    values += stencil.channels * stride;
+  }
+  HWY_UNROLL(8)
+  for (int row = 0; row < Rows; ++row) {
     HWY_UNROLL(8)
-    for (int row = 0; row < Rows; ++row) {
-      HWY_UNROLL(8)
-      for (int channel = 0; channel < kChannelGroup; ++channel) {
-        hn::Store(sums[row][channel], kFloats,
-                  output + row * stencil.state_stride + channel * kLanes);
-      }
+    for (int channel = 0; channel < kChannelGroup; ++channel) {
+      hn::Store(sums[row][channel], kFloats, output + channel * kEntry + row * kLanes);
     }
   }
 }
 
 void score_rows(int64_t rows, const Stencil& stencil) {
-  int64_t parts = ceil_div(stencil.offsets, kGroupOffsets);
-  for (int64_t first = 0; first < stencil.offsets; --parts) {
-    const int64_t count = ceil_div(stencil.offsets - first, parts);
-    with_constant<kGroupRows>(rows, [&](auto row_count) {
-      with_constant<kGroupOffsets>(count, [&](auto offset_count) {
-        score_tile<decltype(row_count)::value, decltype(offset_count)::value>(stencil, first);
+  const int64_t row_stride = stencil.channels * stencil.channel_stride;
+  const int64_t parts = ceil_div(stencil.offsets, kGroupOffsets);
+  const int64_t most = ceil_div(stencil.offsets, parts);
+  for (int64_t key_row = 0; key_row < stencil.key_rows; ++key_row) {
+    const float* keys = stencil.tokens + key_row * row_stride;
+    float* scores = stencil.scores + key_row * stencil.offsets * kEntry;
+    const float* ahead = keys + row_stride;  // Each part asks for one line of the next row.
+    for (int64_t first = 0; first < stencil.offsets; first += most, ahead += kMaxLanes) {
+      with_constant<kGroupRows>(rows, [&](auto row_count) {
+        with_constant<kGroupOffsets>(std::min(most, stencil.offsets - first), [&](auto count) {
+          score_tile<decltype(row_count)::value, decltype(count)::value>(
+              stencil, keys + first, ahead, scores + first * kEntry);
+        });
       });
-    });
-    first += count;
+    }
   }
 }
 
 void mix_rows(int64_t rows, const Stencil& stencil) {
-  with_constant<kGroupRows>(rows, [&](auto count) { mix_tiles<decltype(count)::value>(stencil); });
+  constexpr int64_t kLead = 2 * kChannelGroup;
+  for (int64_t first = 0; first < stencil.channels; first += kChannelGroup) {
+    // Past the last channel, it asks for the rows of values that the next stencil starts with.
+    const int64_t rows_ahead = first + kLead < stencil.channels ? 0 : stencil.key_rows - 1;
+    const int64_t ahead = (kLead + rows_ahead * stencil.channels) * stencil.channel_stride;
+    with_constant<kGroupRows>(rows, [&](auto count) {
+      mix_tile<decltype(count)::value>(stencil, stencil.tokens + first * stencil.channel_stride,
+                                       ahead, stencil.channels_of_rows + first * kEntry);
+    });
+  }
 }
 
 }  // namespace headscope::volume::HWY_NAMESPACE
