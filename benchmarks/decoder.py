@@ -1,6 +1,7 @@
 """Times neighborhood attention and the decoder, and measures the decoder's memory.
 
-Rates count only useful operations, as a share of PyTorch's matrix product in the same round.
+Rates count only useful operations. Each round compares their mean over two seconds or more with
+that of PyTorch's matrix product, and the median round is shown.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from bench import matrix_product_rate, seconds
+from bench import seconds
 from diffusers import LTX2VideoDiffusionDecoderModel
 from safetensors.numpy import save_file
 
@@ -33,22 +34,39 @@ def at_least(value: float, goal: float) -> str:
     return f">= {goal}, {'met' if value >= goal else 'MISSED'}"
 
 
-def share_of_peak(work: Callable[[], object], operations: float, rounds: int) -> tuple[float, float]:
-    """And the seconds."""
-    pairs = [(matrix_product_rate(), seconds(work)) for _ in range(rounds)]
-    shares = [operations / taken / peak for peak, taken in pairs]
-    return statistics.median(shares), statistics.median(taken for _, taken in pairs)
+def repeated_seconds(work: Callable[[], object]) -> list[float]:
+    times = [seconds(work)]
+    while sum(times) < 2:
+        times.append(seconds(work))
+    return times
+
+
+def time_against_product(
+    work: Callable[[], object], operations: float, rounds: int, goal: float | None
+) -> float:
+    """Prints the shares, and returns the seconds."""
+    matrix = torch.randn(3072, 3072)
+    results = []
+    for _ in range(rounds):
+        products = repeated_seconds(lambda: matrix @ matrix)
+        taken = statistics.mean(repeated_seconds(work))
+        share = operations / taken / (2 * len(matrix) ** 3)
+        results.append((taken, share * statistics.mean(products), share * min(products)))
+    taken, of_mean, of_best = map(statistics.median, zip(*results, strict=True))
+    verdict = "" if goal is None else f"  {at_least(of_mean, goal)}"
+    print(f"{taken:7.3f} s, {of_mean:.2f} of the product ({of_best:.2f} of its best){verdict}")
+    return taken
 
 
 def time_operator(kernel: tuple[int, int, int], backend: str, rounds: int) -> None:
     q, k, v = torch.randn(3, 1, *GRID, HEADS, HEAD_SIZE)
-    share, taken = share_of_peak(
+    print(f"  {'x'.join(map(str, kernel)):10}{backend:7}", end="")
+    time_against_product(
         lambda: hs.neighborhood_attention(q, k, v, kernel=kernel, backend=backend),
         4 * q.numel() * math.prod(kernel),
-        rounds,
+        rounds if backend == "cpu" else 1,
+        GOALS[kernel] if backend == "cpu" else None,
     )
-    goal = at_least(share, GOALS[kernel]) if backend == "cpu" else ""
-    print(f"  {'x'.join(map(str, kernel)):10}{backend:7}{taken:7.3f} s{share:7.2f}  {goal}".rstrip())
 
 
 def saved_model(folder: Path, **config: object) -> LTX2VideoDiffusionDecoderModel:
@@ -59,12 +77,11 @@ def saved_model(folder: Path, **config: object) -> LTX2VideoDiffusionDecoderMode
 
 
 def time_decoder(folder: Path, rounds: int) -> None:
-    model, latent = saved_model(folder), torch.randn(1, 128, 3, 7, 7)
+    model, latent = saved_model(folder), torch.randn(1, 128, 3, 8, 8)
     decoder = hs.Decoder.load(folder)
     plan = decoder.plan(latent)
-    share, taken = share_of_peak(lambda: decoder.decode(latent), plan.operations, rounds)
     print(f"\nThe released decoder: {plan}")
-    print(f"  {taken:.1f} s, {share:.2f} of the matrix product  {at_least(share, 0.6)}")
+    taken = time_against_product(lambda: decoder.decode(latent), plan.operations, rounds, 0.6)
     with hs.patch_decoder(model, "torch"):
         ratio = seconds(lambda: model.decode(latent)) / taken
     print(f"  {ratio:.1f} x as fast as diffusers with our tiled PyTorch attention")

@@ -38,15 +38,7 @@ HWY_INLINE Vec in_register(Vec value) {
   return value;
 }
 
-HWY_INLINE void prefetch_to_l2(const float* address) {
-#if HWY_COMPILER_GCC
-  __builtin_prefetch(address, 0, 2);
-#else
-  hwy::Prefetch(address);
-#endif
-}
-
-/// 2^x for x from -127 to 0, to a relative 2e-7.
+/// 2^x for x from -127 to 127, to a relative 2e-7.
 HWY_INLINE Vec exp2(Vec x) {
   // The addition rounds x to a whole number and leaves it, with the exponent bias, in the low bits.
   const Vec shifter = splat(0x1.8p23F + 127.0F);

@@ -1,6 +1,6 @@
 // Neighborhood attention as a stencil. The lanes are neighbouring queries of a row, and each takes
-// the key at the same offset, so that away from the edges no product is wasted. A few rows of
-// queries share each load of keys. The softmax is online, one frame of keys at a time.
+// the key at the same offset into its window, so that no product is wasted and nothing is masked. A
+// few rows of queries share each load of keys. The softmax is online, one frame of keys at a time.
 #if defined(HEADSCOPE_VOLUME_ATTEND_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_VOLUME_ATTEND_INL_H
 #undef HEADSCOPE_VOLUME_ATTEND_INL_H
@@ -22,15 +22,19 @@ class Strip {
       : tile_(tile),
         window_(tile.window),
         columns_(columns),
-        offsets_{window_.columns.seen_by(columns.end - 1).begin - (columns.end - 1),
-                 window_.columns.seen_by(columns.begin).end - columns.begin},
+        first_key_(window_.columns.seen_by(columns.begin).begin),
+        offsets_(window_.columns.size),
         channels_(tile.planes.channels),
-        inside_(tile.scratch),
-        scores_(inside_ + offsets_.size() * kLanes),
-        states_(scores_ + (window_.rows.size + kGroupRows) * offsets_.size() * kEntry) {}
+        scores_(tile.scratch),
+        states_(scores_ + (window_.rows.size + kGroupRows) * offsets_ * kEntry) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int64_t start = window_.columns.seen_by(columns.begin + lane).begin;
+      starts_[lane] = static_cast<int32_t>(start - first_key_);
+    }
+    slides_ = starts_[columns.size() - 1] != columns.size() - 1;
+  }
 
   void run() {
-    mark_windows();
     tile_.queries.for_each_line(
         [&](int64_t frame, int64_t row, int64_t place) { load(state(frame, row), place); });
     sweep(&Strip::attend);
@@ -48,16 +52,18 @@ class Strip {
     Range key_rows;
   };
 
-  /// A row's state is entries for the channels of its q and of its output, then its peak and total.
+  /// A row's state is entries for the channels of its q, its highest score, those of its output,
+  /// the peak that its sums are relative to, and its total.
   [[nodiscard]] float* state(int64_t frame, int64_t row) const {
     const Box& box = tile_.queries;
     const int64_t place = row - box.rows.begin;
     const int64_t groups = ceil_div(box.rows.size(), kGroupRows);
     const int64_t group = (frame - box.frames.begin) * groups + place / kGroupRows;
-    return states_ + group * (2 * channels_ + 2) * kEntry + place % kGroupRows * kLanes;
+    return states_ + group * (2 * channels_ + 3) * kEntry + place % kGroupRows * kLanes;
   }
-  [[nodiscard]] float* output_of(float* state) const { return state + channels_ * kEntry; }
-  [[nodiscard]] float* peak_of(float* state) const { return state + 2 * channels_ * kEntry; }
+  [[nodiscard]] float* highest_of(float* state) const { return state + channels_ * kEntry; }
+  [[nodiscard]] float* output_of(float* state) const { return highest_of(state) + kEntry; }
+  [[nodiscard]] float* peak_of(float* state) const { return output_of(state) + channels_ * kEntry; }
   [[nodiscard]] float* total_of(float* state) const { return peak_of(state) + kEntry; }
 
   [[nodiscard]] float* tokens_at(int64_t place) const {
@@ -66,24 +72,17 @@ class Strip {
   }
 
   [[nodiscard]] float* scores_of(const Group& group, int64_t row, int64_t key_row) const {
-    const int64_t entry = (key_row - group.key_rows.begin) * offsets_.size();
+    const int64_t entry = (key_row - group.key_rows.begin) * offsets_;
     return scores_ + entry * kEntry + (row - group.rows.begin) * kLanes;
   }
 
-  void mark_windows() const {
-    for (int64_t lane = 0; lane < kLanes; ++lane) {
-      const int64_t column = std::min(columns_.begin + lane, columns_.end - 1);
-      const Range seen = window_.columns.seen_by(column);
-      for (int64_t i = 0; i < offsets_.size(); ++i) {
-        inside_[i * kLanes + lane] = seen.contains(column + offsets_.begin + i) ? 1 : 0;
-      }
-    }
-  }
-
   void load(float* state, int64_t place) const {
-    for (float* entry = state; entry <= total_of(state); entry += kEntry) {
+    const bool fills_q = columns_.size() == kLanes && channels_ == tile_.planes.head_size;
+    const float* const last = total_of(state);
+    for (float* entry = fills_q ? output_of(state) : state; entry <= last; entry += kEntry) {
       hn::Store(zero(), kFloats, entry);
     }
+    std::fill_n(highest_of(state), kLanes, std::numeric_limits<float>::lowest());
     std::fill_n(peak_of(state), kLanes, std::numeric_limits<float>::lowest());
     transpose(tokens_at(place), tile_.token_stride, columns_.size(), tile_.planes.head_size, state,
               kEntry);
@@ -141,61 +140,56 @@ class Strip {
       do {
         ++end;
       } while (end < limit && rows_that_see(group, end) == rows);
-      const int64_t start = tile_.planes.offset(tile_.head, first, columns_.begin + offsets_.begin);
-      run(rows.size(), Stencil{state(group.frame, rows.begin) + first_entry * kEntry,
-                               scores_of(group, rows.begin, first), memory + start,
-                               tile_.planes.stride, channels_, offsets_.size(), end - first});
+      const int64_t start = tile_.planes.offset(tile_.head, first, first_key_);
+      run(rows.size(),
+          Stencil{state(group.frame, rows.begin) + first_entry * kEntry,
+                  scores_of(group, rows.begin, first), memory + start, tile_.planes.stride,
+                  channels_, offsets_, end - first, starts_.data()});
     }
   }
 
-  [[nodiscard]] int64_t score_floats() const {
-    return window_.rows.size * offsets_.size() * kEntry;
-  }
+  [[nodiscard]] int64_t score_floats() const { return window_.rows.size * offsets_ * kEntry; }
 
-  /// Puts -infinity outside a row's windows, and returns its highest score.
-  Vec mask_scores(float* scores) const {
-    Vec highest = splat(-kInfinity);
-    for (int64_t offset = 0; offset < offsets_.size(); ++offset) {
-      const auto is_outside = hn::Eq(hn::Load(kFloats, inside_ + offset * kLanes), zero());
-      const bool is_whole = hn::AllFalse(kFloats, is_outside);
-      Vec own = splat(-kInfinity);
-      for (int64_t i = offset * kEntry; i < score_floats(); i += offsets_.size() * kEntry) {
-        const Vec score =
-            hn::IfThenElse(is_outside, splat(-kInfinity), hn::Load(kFloats, scores + i));
-        if (!is_whole) hn::Store(score, kFloats, scores + i);
-        own = hn::Max(own, score);
-      }
-      highest = hn::Max(highest, own);
-    }
-    return highest;
+  /// The peak follows the highest score only when that is well above it, which is rare after the
+  /// first frame, and so spares rescaling the output.
+  Vec raise_peak(float* state) const {
+    constexpr float kSlack = 8;
+    const Vec old_peak = hn::Load(kFloats, peak_of(state));
+    const Vec highest = hn::Load(kFloats, highest_of(state));
+    const auto rises = hn::Gt(highest, hn::Add(old_peak, splat(kSlack)));
+    if (hn::AllFalse(kFloats, rises)) return old_peak;
+    const Vec peak = hn::IfThenElse(rises, highest, old_peak);
+    const Vec decay = exp2(floored(hn::Sub(old_peak, peak)));
+    const Vec total = hn::Load(kFloats, total_of(state));
+    hn::Store(peak, kFloats, peak_of(state));
+    hn::Store(hn::Mul(total, decay), kFloats, total_of(state));
+    if (!hn::AllTrue(kFloats, hn::Eq(total, zero()))) scale_channels(output_of(state), decay);
+    return peak;
   }
 
   void add_to_softmax(float* scores, float* state) const {
-    const Vec old_peak = hn::Load(kFloats, peak_of(state));
-    const Vec peak = hn::Max(old_peak, mask_scores(scores));
-    const Vec decay = exp2(floored(hn::Sub(old_peak, peak)));
+    const Vec peak = raise_peak(state);
     Vec sum = zero();
     for (const float* const end = scores + score_floats(); scores < end; scores += kEntry) {
       const Vec power = exp2(floored(hn::Sub(hn::Load(kFloats, scores), peak)));
       hn::Store(power, kFloats, scores);
       sum = hn::Add(sum, power);
     }
-    hn::Store(peak, kFloats, peak_of(state));
-    hn::Store(hn::MulAdd(hn::Load(kFloats, total_of(state)), decay, sum), kFloats, total_of(state));
-    scale_channels(output_of(state), decay);
+    hn::Store(hn::Add(hn::Load(kFloats, total_of(state)), sum), kFloats, total_of(state));
   }
 
   void attend(const Group& group) const {
-    for_each_stretch(group, tile_.keys, 0, score_rows);
+    for_each_stretch(group, tile_.keys, 0, slides_ ? score_rows<true> : score_rows<false>);
     for (int64_t row = group.rows.begin; row < group.rows.end; ++row) {
       add_to_softmax(scores_of(group, row, window_.rows.seen_by(row).begin),
                      state(group.frame, row));
     }
-    for_each_stretch(group, tile_.values, channels_, mix_rows);
+    for_each_stretch(group, tile_.values, channels_ + 1,
+                     slides_ ? mix_rows<true> : mix_rows<false>);
   }
 
   void observe(const Group& group) const {
-    for_each_stretch(group, tile_.keys, 0, score_rows);
+    for_each_stretch(group, tile_.keys, 0, slides_ ? score_rows<true> : score_rows<false>);
     for (int64_t row = group.rows.begin; row < group.rows.end; ++row) {
       float* own = state(group.frame, row);
       HWY_ALIGN std::array<float, kLanes> lanes;
@@ -205,7 +199,6 @@ class Strip {
       const Vec log_total = hn::Load(kFloats, lanes.data());
       const Range key_rows = window_.rows.seen_by(row);
       float* const scores = scores_of(group, row, key_rows.begin);
-      mask_scores(scores);
       Vec moment = zero();
       for (int64_t i = 0; i < score_floats(); i += kEntry) {
         const Vec exponent =
@@ -215,19 +208,21 @@ class Strip {
         moment = hn::MulAdd(weight, exponent, moment);
       }
       hn::Store(moment, kFloats, lanes.data());
-      tile_.observe({group.frame, row, columns_, group.key_frame, key_rows, offsets_, kEntry,
-                     scores, lanes.data()});
+      tile_.observe(
+          {group.frame, row, columns_, group.key_frame, key_rows, kEntry, scores, lanes.data()});
     }
   }
 
   const AttentionTile& tile_;
   const Window& window_;
   Range columns_;
-  Range offsets_;  ///< More than the window's columns at an edge, where the lanes' windows differ.
+  int64_t first_key_;
+  int64_t offsets_;
   int64_t channels_;
-  float* inside_;  ///< [offsets, lanes]
   float* scores_;  ///< An entry for each of a group's rows of keys and each offset.
   float* states_;
+  std::array<int32_t, kLanes> starts_{};
+  bool slides_ = false;
 };
 
 void attend(const AttentionTile& tile) {

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/cpu/prefetch.h"
 #include "kernels/volume/stencil-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -71,7 +72,7 @@ void multiply(const PanelProduct& product) {
   int64_t asked = 0;
   for (int64_t first = 0; first < product.tokens; first += kProductTokens) {
     for (const int64_t end = std::min(asked + share, panel); asked < end; asked += kLine) {
-      prefetch_to_l2(product.weights + panel + asked);
+      cpu::prefetch_to_l2(product.weights + panel + asked);
     }
     with_constant<kProductTokens>(product.tokens - first, [&](auto count) {
       multiply_tokens<decltype(count)::value>(product, first);

@@ -15,9 +15,8 @@ struct WeightSlab {
   Range columns;
   int64_t key_frame = 0;
   Range key_rows;
-  Range offsets;  ///< From a query's column to a key's. Those outside its window weigh 0.
   int64_t offset_stride = 0;
-  const float* weights = nullptr;  ///< [key rows, offsets, columns]
+  const float* weights = nullptr;  ///< [key rows, offsets into the window, columns]
   const float* moments = nullptr;  ///< [columns]: the sum of weight * log2(weight).
 };
 
@@ -40,13 +39,12 @@ struct AttentionTile {
   std::function<void(const WeightSlab&)> observe = {};
 };
 
-inline constexpr int64_t kMaxGroupRows = 4;
+inline constexpr int64_t kMaxGroupRows = 6;
 
 [[nodiscard]] inline int64_t attention_scratch(const Window& window, const Planes& planes) {
-  const int64_t offsets = 2 * window.columns.size;
-  const int64_t states = kTileExtents[0] * kTileExtents[1] * (2 * planes.channels + 2);
-  const int64_t scores = kMaxGroupRows * (window.rows.size + kMaxGroupRows) * offsets;
-  return (states + scores + offsets) * kMaxLanes;
+  const int64_t states = kTileExtents[0] * kTileExtents[1] * (2 * planes.channels + 3);
+  const int64_t scores = kMaxGroupRows * (window.rows.size + kMaxGroupRows) * window.columns.size;
+  return (states + scores) * kMaxLanes;
 }
 
 struct Rows {

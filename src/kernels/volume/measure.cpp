@@ -11,12 +11,6 @@ int64_t place_in(const Box& box, int64_t frame, int64_t row, int64_t column) {
   return line * box.columns.size() + column - box.columns.begin;
 }
 
-const float* weights_at(const WeightSlab& slab, int64_t key_row, int64_t offset) {
-  const int64_t line = key_row - slab.key_rows.begin;
-  return slab.weights +
-         (line * slab.offsets.size() + offset - slab.offsets.begin) * slab.offset_stride;
-}
-
 }  // namespace
 
 void TileMeasure::Moments::add(double weight, double value) {
@@ -34,61 +28,58 @@ TileMeasure::TileMeasure(const Window& window, const Box& queries)
       box_(queries),
       keys_(window.seen_by(queries)),
       queries_(queries.tokens()),
-      key_mass_(keys_.tokens() + 2 * kMaxLanes) {}  // Weights of 0 may fall just outside.
+      key_mass_(keys_.tokens()) {}
 
 int64_t TileMeasure::token_at(int64_t frame, int64_t row, int64_t column) const {
   return (frame * window_.rows.length + row) * window_.columns.length + column;
 }
 
 void TileMeasure::add(const WeightSlab& slab) {
-  const int64_t count = slab.columns.size();
-  Query* const queries = &queries_[place_in(box_, slab.frame, slab.row, slab.columns.begin)];
-  const bool is_own_frame = slab.key_frame == slab.frame;
-  std::array<float, kMaxLanes> masses{};
-  for (int64_t key_row = slab.key_rows.begin; key_row < slab.key_rows.end; ++key_row) {
-    for (int64_t offset = slab.offsets.begin; offset < slab.offsets.end; ++offset) {
-      const float* weights = weights_at(slab, key_row, offset);
-      const int64_t first = place_in(keys_, slab.key_frame, key_row, slab.columns.begin + offset);
-      float* const key_mass = &key_mass_[kMaxLanes + first];
-      for (int64_t lane = 0; lane < count; ++lane) {
-        key_mass[lane] += weights[lane];
-        masses[lane] += weights[lane];
-      }
-      const int64_t down = key_row - slab.row;
-      if (is_own_frame) {
-        const double distance = std::sqrt(down * down + offset * offset);
-        for (int64_t lane = 0; lane < count; ++lane) {
-          queries[lane].own_frame.add(weights[lane], distance);
-        }
-      } else if (std::abs(down) <= 1 && std::abs(offset) <= 1) {
-        for (int64_t lane = 0; lane < count; ++lane) {
-          queries[lane].tube += weights[lane];
-        }
-      }
-    }
+  const int64_t first = place_in(box_, slab.frame, slab.row, slab.columns.begin);
+  for (int64_t lane = 0; lane < slab.columns.size(); ++lane) {
+    Query& query = queries_[first + lane];
+    const double mass = add_window(slab, lane, query);
+    query.moment += slab.moments[lane];
+    query.temporal += slab.key_frame == slab.frame ? 0 : mass;
+    query.frames.add(mass, static_cast<double>(std::abs(slab.key_frame - slab.frame)));
   }
-  for (int64_t lane = 0; lane < count; ++lane) {
-    queries[lane].moment += slab.moments[lane];
-    queries[lane].temporal += is_own_frame ? 0 : masses[lane];
-    queries[lane].frames.add(masses[lane],
-                             static_cast<double>(std::abs(slab.key_frame - slab.frame)));
-  }
-  add_sink(slab, queries);
 }
 
-void TileMeasure::add_sink(const WeightSlab& slab, Query* queries) const {
-  const Extents last = {window_.frames.length - 1, window_.rows.length - 1,
-                        window_.columns.length - 1};
-  for (const Extents& sink : {Extents{}, last}) {
-    if (slab.key_frame == sink[0] && slab.key_rows.contains(sink[1])) {
-      for (int64_t lane = 0; lane < slab.columns.size(); ++lane) {
-        const int64_t offset = sink[2] - (slab.columns.begin + lane);
-        if (slab.offsets.contains(offset))
-          queries[lane].sink += weights_at(slab, sink[1], offset)[lane];
+double TileMeasure::add_window(const WeightSlab& slab, int64_t lane, Query& query) {
+  const int64_t column = slab.columns.begin + lane;
+  const Range seen = window_.columns.seen_by(column);
+  const int64_t last_token =
+      window_.frames.length * window_.rows.length * window_.columns.length - 1;
+  const float* weights = slab.weights + lane;
+  double mass = 0;
+  for (int64_t row = slab.key_rows.begin; row < slab.key_rows.end; ++row) {
+    float* const key_mass = &key_mass_[place_in(keys_, slab.key_frame, row, seen.begin)];
+    const auto weight = [&](int64_t offset) { return weights[offset * slab.offset_stride]; };
+    float sum = 0;
+    for (int64_t offset = 0; offset < seen.size(); ++offset) {
+      key_mass[offset] += weight(offset);
+      sum += weight(offset);
+    }
+    mass += sum;
+
+    const int64_t token = token_at(slab.key_frame, row, seen.begin);
+    if (token == 0) query.sink += weight(0);
+    if (token + seen.size() - 1 == last_token && last_token > 0)
+      query.sink += weight(seen.size() - 1);
+    const int64_t down = row - slab.row;
+    const bool is_own_frame = slab.key_frame == slab.frame;
+    for (int64_t offset = 0; offset < seen.size() && (is_own_frame || std::abs(down) <= 1);
+         ++offset) {
+      const int64_t across = seen.begin + offset - column;
+      if (is_own_frame) {
+        query.own_frame.add(weight(offset), std::sqrt(down * down + across * across));
+      } else if (std::abs(across) <= 1) {
+        query.tube += weight(offset);
       }
     }
-    if (last == Extents{}) break;
+    weights += seen.size() * slab.offset_stride;
   }
+  return mass;
 }
 
 void TileMeasure::write(const RowStatistics& statistics, int64_t batch, int64_t head,
@@ -122,7 +113,7 @@ void TileMeasure::write(const RowStatistics& statistics, int64_t batch, int64_t 
   const std::span<double> key_mass = statistics.key_mass.values<double>({batch, head});
   keys_.for_each_line([&](int64_t frame, int64_t row, int64_t place) {
     for (int64_t i = 0; i < keys_.columns.size(); ++i) {
-      key_mass[token_at(frame, row, keys_.columns.begin + i)] += key_mass_[kMaxLanes + place + i];
+      key_mass[token_at(frame, row, keys_.columns.begin + i)] += key_mass_[place + i];
     }
   });
 }

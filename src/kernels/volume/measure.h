@@ -39,7 +39,9 @@ class TileMeasure {
   };
 
   [[nodiscard]] int64_t token_at(int64_t frame, int64_t row, int64_t column) const;
-  void add_sink(const WeightSlab& slab, Query* queries) const;
+
+  /// Returns the mass.
+  double add_window(const WeightSlab& slab, int64_t lane, Query& query);
 
   const Window& window_;
   Box box_;

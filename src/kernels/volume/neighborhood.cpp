@@ -1,8 +1,6 @@
 // The operator: it takes one head at a time, and keeps only the frames that are still in view.
 #include "headscope/neighborhood.h"
 
-#include <hwy/cache_control.h>
-
 #include <cmath>
 #include <numbers>
 
@@ -10,6 +8,7 @@
 #include "core/fail.h"
 #include "core/pages.h"
 #include "core/thread_team.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/reference/reference.h"
 #include "kernels/volume/measure.h"
 
@@ -74,7 +73,7 @@ class Operator {
     const std::byte* token = source.address({batch_, frame, row, columns.begin, head_});
     const int64_t step = source.strides[3] * size_of(source.dtype);
     // One head's tokens lie too far apart for the processor to foresee them.
-    constexpr int64_t kLead = 8;
+    constexpr int64_t kLead = 16;
     constexpr int64_t kLine = 64;
     const std::byte* next_line = token + source.strides[2] * size_of(source.dtype);
     const int64_t bytes = size_ * size_of(source.dtype);
@@ -82,7 +81,7 @@ class Operator {
       const int64_t lead = i + kLead - columns.size();
       const std::byte* ahead = lead < 0 ? token + (i + kLead) * step : next_line + lead * step;
       for (int64_t byte = 0; byte < bytes; byte += kLine) {
-        hwy::Prefetch(ahead + byte);
+        cpu::prefetch_to_l2(ahead + byte);
       }
       load_floats(token + i * step, source.dtype, source.strides[5],
                   {tokens + i * size_, static_cast<size_t>(size_)});

@@ -12,7 +12,7 @@ inline constexpr int64_t kChannelGroup = 4;
 
 /// The layout of one frame's keys or values: [heads, rows, channels, columns]. A vector then holds
 /// neighbouring tokens, and the keys at one offset from a vector of queries are one load.
-/// Such a load may run over into a neighbouring line or a margin, so the memory starts as zeros.
+/// Its spare lanes may run over into the next line or a margin. The memory starts as zeros.
 struct Planes {
   /// For the keys that some queries see.
   Planes(const Window& window, const Box& queries, int64_t heads, int64_t size)

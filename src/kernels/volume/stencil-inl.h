@@ -17,8 +17,8 @@ namespace headscope::volume::HWY_NAMESPACE {
 
 using namespace cpu::HWY_NAMESPACE;
 
-inline constexpr int kGroupRows = kHasManyRegisters ? 4 : 3;
-inline constexpr int kGroupOffsets = kHasManyRegisters ? 6 : 4;
+inline constexpr int kGroupRows = kHasManyRegisters ? 6 : 3;
+inline constexpr int kGroupOffsets = 4;
 static_assert(kGroupRows <= kMaxGroupRows && kLanes <= kMaxLanes);
 
 /// Raises an exponent to where exp2 gives exactly 0, and keeps a NaN.
@@ -31,8 +31,9 @@ void transpose(const float* from, int64_t from_stride, int64_t rows, int64_t col
   int64_t row = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::Full128<float> four;
-  for (; row + 4 <= rows && columns % 4 == 0; row += 4) {
-    for (int64_t column = 0; column < columns; column += 4) {
+  const int64_t whole_rows = columns % 4 == 0 ? rows / 4 * 4 : 0;
+  for (int64_t column = 0; column < columns; column += 4) {
+    for (row = 0; row < whole_rows; row += 4) {
       const auto line = [&](int i) HWY_ATTR {
         return hn::LoadU(four, from + (row + i) * from_stride + column);
       };
@@ -69,16 +70,40 @@ inline constexpr int64_t kEntry = kGroupRows * kLanes;
 
 /// The pointers into the group's arrays are at the first of the rows that take part.
 struct Stencil {
-  float* channels_of_rows;  ///< Their q or their output, with an entry for each channel.
+  float* channels_of_rows;  ///< Their output, or their q and then their highest score.
   float* scores;            ///< An entry for each row of keys and offset.
   const float* tokens;      ///< Keys or values, at the first row and offset.
   int64_t channel_stride;
   int64_t channels;
   int64_t offsets;
   int64_t key_rows;
+
+  /// At an edge, windows slide and so start at the same column: each lane's start, from the first
+  /// lane's. Null where lane i simply starts i columns on.
+  const int32_t* starts;
 };
 
-template <int Rows, int Offsets>
+/// Loads each lane's key or value at one offset into its window.
+template <bool Slides>
+class WindowLoader {
+ public:
+  explicit WindowLoader(const int32_t* /*starts*/) {}
+  Vec operator()(const float* first) const { return in_register(hn::LoadU(kFloats, first)); }
+};
+
+template <>
+class WindowLoader<true> {
+ public:
+  explicit WindowLoader(const int32_t* starts) : lanes_(hn::SetTableIndices(kFloats, starts)) {}
+  Vec operator()(const float* first) const {
+    return hn::TableLookupLanes(hn::LoadU(kFloats, first), lanes_);
+  }
+
+ private:
+  decltype(hn::SetTableIndices(kFloats, static_cast<const int32_t*>(nullptr))) lanes_;
+};
+
+template <int Rows, int Offsets, bool Slides>
 HWY_NOINLINE void score_tile(const Stencil& stencil, const float* keys, const float* ahead,
                              float* scores) {
   Vec sums[Rows][Offsets];
@@ -89,7 +114,8 @@ HWY_NOINLINE void score_tile(const Stencil& stencil, const float* keys, const fl
       sum = zero();
     }
   }
-  const float* const end = stencil.channels_of_rows + stencil.channels * kEntry;
+  const WindowLoader<Slides> load_keys(stencil.starts);
+  float* const end = stencil.channels_of_rows + stencil.channels * kEntry;
   for (const float* q = stencil.channels_of_rows; q < end; q += kEntry) {
     hwy::Prefetch(ahead);
     Vec queries[Rows];
@@ -99,7 +125,7 @@ HWY_NOINLINE void score_tile(const Stencil& stencil, const float* keys, const fl
     }
     HWY_UNROLL(8)
     for (int offset = 0; offset < Offsets; ++offset) {
-      const Vec key = in_register(hn::LoadU(kFloats, keys + offset));
+      const Vec key = load_keys(keys + offset);
       HWY_UNROLL(8)
       for (int row = 0; row < Rows; ++row) {
         sums[row][offset] = hn::MulAdd(queries[row], key, sums[row][offset]);
@@ -110,14 +136,17 @@ HWY_NOINLINE void score_tile(const Stencil& stencil, const float* keys, const fl
   }
   HWY_UNROLL(8)
   for (int row = 0; row < Rows; ++row) {
+    Vec highest = hn::Load(kFloats, end + row * kLanes);
     HWY_UNROLL(8)
     for (int offset = 0; offset < Offsets; ++offset) {
       hn::Store(sums[row][offset], kFloats, scores + offset * kEntry + row * kLanes);
+      highest = hn::Max(highest, sums[row][offset]);
     }
+    hn::Store(highest, kFloats, end + row * kLanes);
   }
 }
 
-template <int Rows>
+template <int Rows, bool Slides>
 HWY_NOINLINE void mix_tile(const Stencil& stencil, const float* values, int64_t ahead,
                            float* output) {
   Vec sums[Rows][kChannelGroup];
@@ -128,6 +157,7 @@ HWY_NOINLINE void mix_tile(const Stencil& stencil, const float* values, int64_t 
       sums[row][channel] = hn::Load(kFloats, output + channel * kEntry + row * kLanes);
     }
   }
+  const WindowLoader<Slides> load_values(stencil.starts);
   const int64_t stride = stencil.channel_stride;
   const float* scores = stencil.scores;
   for (int64_t key_row = 0; key_row < stencil.key_rows; ++key_row) {
@@ -144,7 +174,7 @@ HWY_NOINLINE void mix_tile(const Stencil& stencil, const float* values, int64_t 
       }
       HWY_UNROLL(8)
       for (int channel = 0; channel < kChannelGroup; ++channel) {
-        const Vec loaded = in_register(hn::LoadU(kFloats, value + channel * stride));
+        const Vec loaded = load_values(value + channel * stride);
         HWY_UNROLL(8)
         for (int row = 0; row < Rows; ++row) {
           sums[row][channel] = hn::MulAdd(weights[row], loaded, sums[row][channel]);
@@ -162,6 +192,7 @@ HWY_NOINLINE void mix_tile(const Stencil& stencil, const float* values, int64_t 
   }
 }
 
+template <bool Slides>
 void score_rows(int64_t rows, const Stencil& stencil) {
   const int64_t row_stride = stencil.channels * stencil.channel_stride;
   const int64_t parts = ceil_div(stencil.offsets, kGroupOffsets);
@@ -173,7 +204,7 @@ void score_rows(int64_t rows, const Stencil& stencil) {
     for (int64_t first = 0; first < stencil.offsets; first += most, ahead += kMaxLanes) {
       with_constant<kGroupRows>(rows, [&](auto row_count) {
         with_constant<kGroupOffsets>(std::min(most, stencil.offsets - first), [&](auto count) {
-          score_tile<decltype(row_count)::value, decltype(count)::value>(
+          score_tile<decltype(row_count)::value, decltype(count)::value, Slides>(
               stencil, keys + first, ahead, scores + first * kEntry);
         });
       });
@@ -181,6 +212,7 @@ void score_rows(int64_t rows, const Stencil& stencil) {
   }
 }
 
+template <bool Slides>
 void mix_rows(int64_t rows, const Stencil& stencil) {
   constexpr int64_t kLead = 2 * kChannelGroup;
   for (int64_t first = 0; first < stencil.channels; first += kChannelGroup) {
@@ -188,8 +220,9 @@ void mix_rows(int64_t rows, const Stencil& stencil) {
     const int64_t rows_ahead = first + kLead < stencil.channels ? 0 : stencil.key_rows - 1;
     const int64_t ahead = (kLead + rows_ahead * stencil.channels) * stencil.channel_stride;
     with_constant<kGroupRows>(rows, [&](auto count) {
-      mix_tile<decltype(count)::value>(stencil, stencil.tokens + first * stencil.channel_stride,
-                                       ahead, stencil.channels_of_rows + first * kEntry);
+      mix_tile<decltype(count)::value, Slides>(stencil,
+                                               stencil.tokens + first * stencil.channel_stride,
+                                               ahead, stencil.channels_of_rows + first * kEntry);
     });
   }
 }
