@@ -14,7 +14,7 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
               libstb-dev zlib1g-dev fonts-dejavu-core libgtest-dev libbenchmark-dev
               libboost-context-dev)
     programs=("${CXX:-c++}" cmake ninja git) ;;
-  test) packages=(chromium) programs=() ;;
+  test) packages=(chromium ffmpeg) programs=() ;;
   lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;
   *) echo "usage: $0 python|build|test|lint" >&2; exit 2 ;;
 esac
