@@ -23,7 +23,11 @@ from ._edits import (
 )
 from ._figure import Figure
 from ._kernels import Profile, attention, attention_with_profile, profile
-from ._neighborhood import neighborhood_attention, neighborhood_attention_with_profile, patch_decoder
+from ._neighborhood import (
+    neighborhood_attention,
+    neighborhood_attention_with_profile,
+    patch_decoder,
+)
 from ._options import parse_targets
 from ._probes import Maps, point_probe, region_probe, word_maps
 from ._rankings import Ranking, candidates, compare, zone

@@ -40,7 +40,11 @@ class Decoder:
         return cls(_core.Decoder(path_of("path", path)))
 
     def decode(
-        self, latent: Array, noise: Array | None = None, seed: int = 0, **options: Unpack[DecodeOptions]
+        self,
+        latent: Array,
+        noise: Array | None = None,
+        seed: int = 0,
+        **options: Unpack[DecodeOptions],
     ) -> Array:
         """float32 [batch, 3, frames, height, width], nominally from -1 to 1, on the CPU.
 

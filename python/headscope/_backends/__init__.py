@@ -55,7 +55,12 @@ def named_device(name: object) -> Any:
 
 
 def backends(
-    device: object = None, *, dtype: object = "bfloat16", head_size: int = 128, masked: bool = False, neighborhood: bool = False
+    device: object = None,
+    *,
+    dtype: object = "bfloat16",
+    head_size: int = 128,
+    masked: bool = False,
+    neighborhood: bool = False,
 ) -> list[dict[str, Any]]:
     """Lists every backend for a kind of call, and why it would refuse that.
 

@@ -96,7 +96,11 @@ def _try_each(
             else:
                 error = float((output - expected).norm() / expected.norm())
                 is_right = error <= _TOLERANCES.get(output.dtype, _WIDE_TOLERANCE)
-                row |= {"status": "ok" if is_right else "WRONG", "error": error, "ms": 1e3 * seconds}
+                row |= {
+                    "status": "ok" if is_right else "WRONG",
+                    "error": error,
+                    "ms": 1e3 * seconds,
+                }
         yield row
 
 

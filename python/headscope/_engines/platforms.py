@@ -9,7 +9,10 @@ from .. import _core
 from .._call import Call, is_on_cpu
 from .._core import Error
 
-_PACKAGES = {"cuda": ("flash_attn_interface", "flash_attn.cute", "natten", "ltx_kernels.vae"), "mps": ("mps_sdpa",)}
+_PACKAGES = {
+    "cuda": ("flash_attn_interface", "flash_attn.cute", "natten", "ltx_kernels.vae"),
+    "mps": ("mps_sdpa",),
+}
 
 
 @functools.cache

@@ -10,7 +10,11 @@ from ._inputs import Model
 from ._nodes import choice, node, text
 from ._patch import model_size, patched
 
-_NAMES = ["auto", "headscope", *(backend.name for backend in Backend if backend not in ONLY_WINDOWS)]
+_NAMES = [
+    "auto",
+    "headscope",
+    *(backend.name for backend in Backend if backend not in ONLY_WINDOWS),
+]
 
 
 @node("HeadscopeBackend", "Attention Backend", {"patched_model": "MODEL"})
