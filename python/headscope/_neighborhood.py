@@ -92,7 +92,8 @@ def neighborhood_attention_with_profile(
 
     It is computed on the CPU, wherever the tensors are.
     """
-    call = Call(*(x.cpu() if is_torch(x) else x for x in (q, k, v)), scale=scale)
+    own_q, own_k, own_v = (x.cpu() if is_torch(x) else x for x in (q, k, v))
+    call = Call(own_q, own_k, own_v, scale=scale)
     native, _ = _native(call, kernel)
     output, result = native.attention_with_profile(_engines.native_engine(Backend.cpu, threads)[1])
     output = call.like_q(output)

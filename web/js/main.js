@@ -214,7 +214,8 @@ function renderHeader() {
   for (const [label, text] of [...data.facts, ...others]) {
     byId("facts").append(element("dt", label), element("dd", text));
   }
-  const headline = data.facts.filter(([label]) => !["versions", "settings", "weights", "engine"].includes(label));
+  const details = ["versions", "settings", "weights", "engine"];
+  const headline = data.facts.filter(([label]) => !details.includes(label));
   byId("summary").textContent = headline.map(([, text]) => text).join(" · ");
   byId("warnings").append(...data.warnings.map((warning) => element("li", warning)));
 }

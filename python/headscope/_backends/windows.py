@@ -65,9 +65,9 @@ def _in_tiles(q: Tensor, k: Tensor, v: Tensor, window: Sequence[int], scale: flo
         keys = _tokens([axis.keys[tile] for axis, tile in places], grid)
         mask = _mask([axis.sees[tile] for axis, tile in places])
         for row in range(len(q)):
-            gathered = (q[row][queries], k[row][keys].to(q.dtype), v[row][keys].to(q.dtype))
-            tensors = (x.transpose(1, 2) for x in gathered)
-            result = F.scaled_dot_product_attention(*tensors, attn_mask=mask, scale=scale)  # type: ignore[misc]
+            gathered = (q[row][queries], k[row][keys], v[row][keys])
+            tile_q, tile_k, tile_v = (x.to(q.dtype).transpose(1, 2) for x in gathered)
+            result = F.scaled_dot_product_attention(tile_q, tile_k, tile_v, mask, scale=scale)
             output[row].flatten(0, 2)[queries] = result.transpose(1, 2)
     return output
 
