@@ -184,7 +184,7 @@ Refusal cuda_coverage_gap(const CallKind& call) {
 }
 
 Refusal refusal(Backend backend, const Platform& platform, const CallKind& call) {
-  const Refusal without_torch = needs_package(platform, "torch", "torch");
+  Refusal without_torch = needs_package(platform, "torch", "torch");
   const bool takes_both =
       backend == Backend::kCpu || backend == Backend::kReference || backend == Backend::kTorch;
   if (call.window && !takes_both) return window_refusal(backend, platform, call);

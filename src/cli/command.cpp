@@ -34,8 +34,8 @@ int run(const std::vector<std::string>& arguments) {
     return std::cout.flush() ? 0 : complain(kFailure, "cannot write to standard output");
   } catch (const UsageError& error) {
     return complain(kWrongCall, error.what());
-  } catch (const Interrupted&) {
-    return complain(kInterrupted, "interrupted; nothing was written");
+  } catch (const Interrupted& interrupted) {
+    return complain(kInterrupted, interrupted.what());
   } catch (const std::bad_alloc&) {
     return complain(kFailure, "out of memory; choose fewer heads, or keep less");
   } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
+#include "core/fail.h"
 #include "core/paths.h"
 #include "headscope/decoder.h"
 #include "store/safetensors.h"
@@ -23,12 +24,15 @@ struct DecodeArguments {
 };
 
 void perform_decode(const DecodeArguments& arguments) {
+  if (arguments.output.empty() && !arguments.plans_only) fail("give --output, or --plan");
   const Decoder decoder = Decoder::load(path_from_utf8(arguments.weights));
   const Tensor latent = load_latent(path_from_utf8(arguments.latent));
   DecodeOptions options = arguments.options;
   Tensor noise;
   if (arguments.noise) {
-    noise = SafetensorsFile(path_from_utf8(*arguments.noise)).tensor("noise");
+    const SafetensorsFile file(path_from_utf8(*arguments.noise));
+    if (!file.contains("noise")) fail("{} has no tensor called noise", *arguments.noise);
+    noise = file.tensor("noise");
     options.noise = noise.view();
   }
   const std::string plan = decoder.plan(latent.view(), options, {arguments.threads}).describe();
@@ -37,8 +41,12 @@ void perform_decode(const DecodeArguments& arguments) {
     return;
   }
   if (!arguments.quiet) print_notes({plan});
-  decoder.save(latent.view(), path_from_utf8(arguments.output), arguments.frame_rate, options,
+  try {
+    decoder.save(latent.view(), path_from_utf8(arguments.output), arguments.frame_rate, options,
                ProgressBar("decoding", arguments.quiet).execution(arguments.threads));
+  } catch (const Interrupted&) {
+    throw Interrupted("any finished PNG frames are in a folder named after " + arguments.output);
+  }
   if (!arguments.quiet) std::cerr << "wrote " << arguments.output << '\n';
 }
 
@@ -51,7 +59,7 @@ void add_decode_command(const Command& program) {
   DecodeOptions& options = arguments->options;
   command.required("WEIGHTS", &arguments->weights, "", "A checkpoint, or a diffusers folder");
   command.required("LATENT", &arguments->latent, "", "From ComfyUI's Save Latent, or safetensors");
-  command.required("-o,--output", &arguments->output, "OUT",
+  command.option("-o,--output", &arguments->output, "OUT",
                    "A video (needs ffmpeg), a .safetensors file, or a folder for PNG frames");
   command.option("--seed", &options.seed, "N", "Of the starting noise (default: 0)");
   command.option("--noise", &arguments->noise, "FILE", "Start from this file's tensor 'noise'");

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <chrono>
-#include <exception>
+#include <stdexcept>
 #include <string>
 
 #include "headscope/execution.h"
 
 namespace headscope::cli {
 
-class Interrupted : public std::exception {};
+class Interrupted : public std::runtime_error {
+ public:
+  explicit Interrupted(const std::string& what_is_left = "nothing was written")
+      : std::runtime_error("interrupted; " + what_is_left) {}
+};
 
 /// Shows long work on stderr, and turns Ctrl-C into an Interrupted, so that temporary files are
 /// removed on the way out. Without a terminal it prints a line every few seconds.

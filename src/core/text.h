@@ -29,7 +29,10 @@ void replace_all(std::string& text, std::string_view from, std::string_view to);
 /// Returns whether the prefix was there.
 bool remove_prefix(std::string_view& text, std::string_view prefix);
 
-/// Someone else's text, cut short and without control characters, for a one-line message.
+/// Whether it starts with the mark that Windows tools give such files.
+[[nodiscard]] bool is_utf16(std::string_view text);
+
+/// Someone else's text, cut short, as valid UTF-8 without control characters, for a message.
 [[nodiscard]] std::string excerpt(std::string_view text, size_t limit = 60);
 
 }  // namespace headscope

@@ -10,8 +10,8 @@ namespace {
 struct Chain {
   void prepend_blocks(const std::vector<BlockWeights>& blocks, const volume::Window& window,
                       std::span<const float> modulation = {}) {
-    for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) {
-      layers.push_front(std::make_unique<Block>(*block, window, needed, modulation));
+    for (size_t i = blocks.size(); i-- > 0;) {
+      layers.push_front(std::make_unique<Block>(blocks[i], window, needed, modulation));
       needed = window.seen_by(needed);
     }
   }

@@ -13,8 +13,8 @@ namespace fs = std::filesystem;
 
 Json read_json_file(const fs::path& path) {
   const MappedFile file = map_file(path);
-  return parse_json(
-      {reinterpret_cast<const char*>(file.data.get()), static_cast<size_t>(file.size)});
+  if (is_utf16(file.text())) fail("its config.json is UTF-16; save it as UTF-8");
+  return parse_json(file.text());
 }
 
 /// The one file, or else the shards or a variant such as *.bf16.safetensors.
@@ -36,7 +36,7 @@ class Reader {
       : files_(checkpoint.files),
         config_(checkpoint.config),
         is_diffusers_(is_diffusers),
-        root_(has("vae.decoder.conv_in.weight") ? "vae." : "") {}
+        root_(has("vae.decoder.conv_in.weight") || has("vae.decoder.conv_out.weight") ? "vae." : "") {}
 
   [[nodiscard]] const char* named(const char* lightricks, const char* diffusers) const {
     return is_diffusers_ ? diffusers : lightricks;
@@ -121,6 +121,9 @@ bool open_files(const fs::path& path, Checkpoint& checkpoint) {
     if (metadata.contains("config")) {
       checkpoint.config = read_lightricks_config(parse_json(metadata.at("config")));
       return false;
+    }
+    if (utf8(path.filename()).find("-of-0") != std::string::npos) {
+      fail("it is one shard of several; give its folder");
     }
     folder = path.parent_path();
   } else if (fs::is_directory(path / "diffusion_decoder")) {

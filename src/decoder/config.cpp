@@ -137,11 +137,19 @@ Config read_lightricks_config(const Json& config) {
   return read_fields(fields);
 }
 
-Config read_diffusers_config(const Json& config) {
-  const std::string name = config.value("_class_name", "");
+Config read_diffusers_config(const Json& given) {
+  const std::string name = given.value("_class_name", "");
   if (name.starts_with("AutoencoderKL")) refuse_class(name);
   if (name != "LTX2VideoDiffusionDecoderModel")
     fail("it is a '{}', not the decoder", excerpt(name));
+  // diffusers' defaults, where they are not Lightricks' or have no like name there.
+  Json config = parse_json(R"({
+    "latent_channels": 128, "decoder_stage_channels": [2048, 1024, 512, 512, 256],
+    "decoder_upsample_strides": [[1, 2, 2], [2, 1, 1], [2, 2, 2], [2, 2, 2]],
+    "decoder_upsample_channel_reductions": [2, 2, 1, 2], "decoder_stage5_kernel": [11, 11, 11],
+    "decoder_timestep_scale_multiplier": 1000, "decoder_model_output_type": "x0",
+    "decoder_num_inference_steps": 1})");
+  config.update(given);
   Json fields;
   for (const auto& [key, value] : config.items()) {
     std::string_view plain = key;
@@ -157,6 +165,7 @@ Config read_diffusers_config(const Json& config) {
   }
   Config read = read_fields(fields);
   read.latent_scale = config.value("scaling_factor", 1.0);
+  if (read.latent_scale == 0) fail("its scaling_factor is 0");
   return read;
 }
 

@@ -142,6 +142,10 @@ class Decode {
         const Tensor patches(DType::kFloat32, {tile.frame_tokens(), frame.pixels.width});
         gather({frame}, &Frame::pixels, {{frame.number, frame.number + 1}, tile.rows, tile.columns},
                {patches.values<float>().data(), frame.pixels.width});
+        if (!all_finite(patches.values<float>())) {
+          fail("frame {} came out as NaN or infinity; the noise or the weights hold such values",
+               frame.number);
+        }
         std::vector<StoredTensor>& earlier = waiting[frame.number];
         if (&tile != &tiles.back()) {
           earlier.emplace_back(patches, disk);

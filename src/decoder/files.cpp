@@ -68,7 +68,8 @@ void write_video(const fs::path& path, double frame_rate, const DecodeInto& deco
     fail("writing {} needs ffmpeg on the PATH; install it, or name a folder for PNG frames",
          in_quotes(path));
   }
-  fs::path folder = fs::absolute(path);
+  const fs::path target = fs::weakly_canonical(fs::absolute(path));
+  fs::path folder = target;
   folder += fmt::format(".frames-{:04x}", std::random_device()() & 0xFFFF);
   write_frames(folder, decode);
 
@@ -78,17 +79,22 @@ void write_video(const fs::path& path, double frame_rate, const DecodeInto& deco
   const fs::path encoded = folder / ("video" + suffix);
   std::vector<std::string> arguments = {"-framerate", fmt::format("{}", frame_rate), "-i",
                                         pattern + "/%05d.png"};
-  if (suffix != ".gif") arguments.insert(arguments.end(), {"-pix_fmt", "yuv420p", "-crf", "16"});
+  if (suffix != ".gif") arguments.insert(arguments.end(), {"-pix_fmt", "yuv420p"});
+  if (suffix == ".avi") {
+    arguments.insert(arguments.end(), {"-q:v", "1"});  // Its usual codec ignores -crf.
+  } else if (suffix != ".gif") {
+    arguments.insert(arguments.end(), {"-crf", "16"});
+  }
   arguments.push_back(utf8(encoded));
   if (!ffmpeg(arguments)) fail<FileError>("ffmpeg failed; the frames are in {}", in_quotes(folder));
-  fs::rename(encoded, path);
+  fs::rename(encoded, target);
   fs::remove_all(folder);
 }
 
 void write_tensor(const fs::path& path, const Shape& shape, const DecodeInto& decode) {
   check_output_path(path);
-  if (const auto metadata = existing_metadata(path);
-      metadata && !metadata->contains(kDecodedMark)) {
+  if (fs::exists(path) && !fs::is_empty(path) &&
+      !existing_metadata(path).value_or(Metadata()).contains(kDecodedMark)) {
     fail("{} holds other tensors, which would be lost; choose another name", in_quotes(path));
   }
   // Frames come with all their channels, and the file has each channel's frames together.
@@ -113,7 +119,7 @@ void Decoder::save(const TensorView& latent, const fs::path& path, double frame_
   const std::string suffix = fs::is_directory(path) ? "" : extension_of(path);
   if (suffix == ".safetensors") return write_tensor(path, shape, run);
   if (!suffix.empty() && !contains(kVideoSuffixes, suffix)) {
-    fail("{} is of no kind that can be written; name a folder, or a .safetensors, {} file",
+    fail("{} is of no kind that can be written; name a .safetensors, {} file, or a folder, which must exist already if its name has a dot",
          in_quotes(path), fmt::join(kVideoSuffixes, ", "));
   }
   if (shape[0] != 1 || shape[1] != 3) {

@@ -15,6 +15,10 @@ namespace headscope {
 struct MappedFile {
   std::shared_ptr<std::byte> data;
   int64_t size = 0;
+
+  [[nodiscard]] std::string_view text() const {
+    return {reinterpret_cast<const char*>(data.get()), static_cast<size_t>(size)};
+  }
 };
 
 [[nodiscard]] MappedFile map_file(const std::filesystem::path& path);

@@ -75,7 +75,7 @@ void perform_multiply(Warp& warp) {
   }
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < 4; ++i) {
-      warp[lane].c[i] += product[lane / 4 + (i < 2 ? 0 : 8)][lane % 4 * 2 + i % 2];
+      warp[lane].c[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
     }
   }
 }

@@ -87,6 +87,19 @@ def test_bfloat16_weights_in_shards_under_a_pipeline(tmp_path):
     assert torch.equal(*videos)
 
 
+def test_a_config_without_some_keys_gets_diffusers_defaults(tmp_path):
+    make_model(tmp_path)
+    latent, path = torch.randn(1, 6, 1, 2, 2), tmp_path / "config.json"
+    expected = hs.Decoder.load(tmp_path).decode(latent)
+    text = json.dumps({"_class_name": LTX2VideoDiffusionDecoderModel.__name__} | SMALL)
+    path.write_text(text, encoding="utf-8-sig")
+    assert torch.equal(hs.Decoder.load(tmp_path).decode(latent), expected)
+    for content, words in ((text.encode("utf-16"), "UTF-16"), (b'{"\xff', "damaged config")):
+        path.write_bytes(content)
+        with pytest.raises(hs.Error, match=words):
+            hs.Decoder.load(tmp_path)
+
+
 def test_ltx_core_s_decoder_takes_our_attention():
     module = pytest.importorskip("ltx_core.model.video_vae.model_configurator")
     if not hasattr(module, "is_diffusion_video_vae"):
@@ -155,7 +168,11 @@ def test_the_command_writes_frames_and_tensors_from_a_comfyui_latent(decoder, fo
 
     assert "no empty folder" in command(folder, path, "-o", tmp_path / "frames").stderr
     weights = folder / "diffusion_pytorch_model.safetensors"
-    assert "would be lost" in command(folder, path, "-o", weights).stderr
+    cut = tmp_path / "cut.safetensors"
+    cut.write_bytes(weights.read_bytes()[:999])
+    for other in (weights, cut):
+        assert "would be lost" in command(folder, path, "-o", other).stderr
+    assert "9 frames" in command(folder, path, "--plan").stdout
 
 
 @pytest.mark.skipif(shutil.which("ffmpeg") is None, reason="needs ffmpeg")
@@ -190,6 +207,7 @@ def test_frames_stream_in_order_and_a_sink_can_stop_them(decoder):
         ({"latent": torch.zeros(8, 6)}, r"\[batch, channels, frames"),
         ({"latent": torch.full((1, 6, 1, 1, 1), torch.nan)}, "NaN"),
         ({"noise": torch.zeros(1, 3, 9, 64, 64)}, r"\[1, 3, 17, 96, 64\]"),
+        ({"noise": torch.full((1, 3, 17, 96, 64), torch.nan)}, "the noise or the weights"),
         ({"steps": 0}, "steps=0"),
         ({"budget": "1GB"}, "budget= is no option"),
     ],
