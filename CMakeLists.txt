@@ -41,7 +41,7 @@ target_compile_definitions(headscope_private INTERFACE $<$<PLATFORM_ID:Windows>:
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/core/*.cpp src/kernels/*.cpp src/store/*.cpp src/capture/*.cpp src/images/*.cpp
   src/analysis/*.cpp src/steer/*.cpp src/figures/*.cpp src/report/*.cpp src/backends/*.cpp
-  src/decoder/*.cpp)
+  src/decoder/*.cpp src/sweep/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/cuda/(runtime|absent)\\.cpp$")
 add_library(headscope STATIC ${library_sources})
 add_library(headscope::headscope ALIAS headscope)
@@ -56,7 +56,7 @@ target_link_libraries(headscope PRIVATE
 
 include(cmake/Cuda.cmake)
 
-set(scripts data draw heatmap head zone guidance main)
+set(scripts data draw heatmap head zone guidance roles parts main)
 list(TRANSFORM scripts REPLACE ".+" "${PROJECT_SOURCE_DIR}/web/js/\\0.js")
 headscope_embed(headscope report_js ${scripts})
 headscope_embed(headscope report_html ${PROJECT_SOURCE_DIR}/web/report.html)

@@ -47,6 +47,7 @@ bench: build
 	$(VENV)/python benchmarks/steer.py
 	$(VENV)/python benchmarks/scale.py
 	$(VENV)/python benchmarks/decoder.py
+	$(VENV)/python benchmarks/shortcuts.py
 
 # For a machine with an NVIDIA GPU and the CUDA toolkit.
 gpu-check: build

@@ -8,6 +8,8 @@
 #include "headscope/figure.h"
 #include "headscope/keep_mask.h"
 #include "headscope/maps.h"
+#include "headscope/roles.h"
+#include "headscope/sweep.h"
 #include "headscope/zone.h"
 
 namespace headscope {
@@ -42,6 +44,12 @@ struct PlotOptions {
                                  const PlotOptions& options = {});
 [[nodiscard]] Figure plot_comparison(const Comparison& comparison, const PlotOptions& options = {});
 [[nodiscard]] Figure plot_zone(const ZoneRanking& ranking, const PlotOptions& options = {});
+
+/// A head in several groups takes the highest of their scores.
+[[nodiscard]] Figure plot_sweep(const SweepResult& result, const PlotOptions& options = {});
+
+/// `values` is [blocks, heads], of each role's number.
+[[nodiscard]] Figure plot_roles(const Roles& roles, const PlotOptions& options = {});
 
 /// A curve over the steps for each head. `values` is [heads, steps].
 [[nodiscard]] Figure plot_evolution(const Run& run, Metric metric, const Selection& selection = {},

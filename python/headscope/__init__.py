@@ -1,7 +1,8 @@
 """Profile, draw and steer the attention heads of LTX-2 and other transformers.
 
 `capture` records a model's run and `load` opens a saved one. `zone`, `compare`, `word_maps` and
-`plot` look into runs, `steer` edits heads, and `profile` measures plain tensors.
+`plot` look into runs, `steer` edits heads, and `sweep` ranks them by what an edit changes.
+`profile` measures plain tensors.
 """
 
 from . import _core, guidance, plot
@@ -31,8 +32,10 @@ from ._neighborhood import (
 from ._options import parse_targets
 from ._probes import Maps, point_probe, region_probe, word_maps
 from ._rankings import Ranking, candidates, compare, zone
+from ._roles import roles
 from ._run import CaptureWarning, Run, load, merge
 from ._steer import pin_backend, steer
+from ._sweep import sweep
 from ._toolkit import import_toolkit
 from ._words import word_tokens
 
@@ -76,8 +79,10 @@ __all__ = [
     "point_probe",
     "profile",
     "region_probe",
+    "roles",
     "save_recipe",
     "steer",
+    "sweep",
     "word_maps",
     "word_tokens",
     "zone",

@@ -1,4 +1,4 @@
-"""All the captures, steerings and pinned backends that are open on one model.
+"""All the captures, steerings, pinned backends and tapes that are open on one model.
 
 They share one attachment, so the order in which they were opened does not matter: captures see q,
 k and v before any edit, and the edits of all steerings stack as those of one.
@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from . import _apply, _core
 from ._backends.pin import Pin
@@ -18,9 +18,10 @@ from ._core import Error
 from ._options import Names, fill, names_text
 from ._session import Session
 from ._steerer import Steerer
+from ._tape import Tape
 from .hosts import Attend, Host, Outline, Place, Site
 
-Member = Session | Steerer | Pin
+Member = Session | Steerer | Pin | Tape
 
 _audiences: dict[int, "Audience"] = {}
 _lock = threading.RLock()
@@ -50,8 +51,12 @@ class Audience:
         return [member for member in self.members if isinstance(member, Pin)]
 
     @property
+    def _tapes(self) -> list[Tape]:
+        return [one for one in self.members if isinstance(one, Tape) and one.is_taping]
+
+    @property
     def records(self) -> bool:
-        return bool(self._sessions)
+        return bool(self._sessions or self._tapes)
 
     @property
     def steers(self) -> bool:
@@ -150,6 +155,12 @@ class Audience:
         on_cpu = denoised.cpu()
         for session in self._sessions:
             session.recorder.add_prediction(modality, on_cpu)
+        for tape in self._tapes if modality is _core.Modality.video else ():
+            tape.denoised = on_cpu
+
+    def model_returned(self, model: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        for tape in self._tapes:
+            tape.model_returned(model, args, kwargs, output)
 
     def describe(self, model: Mapping[str, Any]) -> None:
         for session in self._sessions:

@@ -80,12 +80,18 @@ def names_text(name: str, value: Names) -> str:
         raise _refuse(name, value, "a name or a list of names") from None
 
 
+def _entry_text(entry: Any) -> str:
+    if isinstance(entry, Mapping) and isinstance(entry.get("heads"), str):  # A group in a sweep.
+        return str(entry["heads"])
+    block, head = (entry["block"], entry["head"]) if isinstance(entry, Mapping) else entry
+    return f"{operator.index(block)},{operator.index(head)}"
+
+
 def targets_text(name: str, value: Targets | None) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     try:
-        pairs = [(one["block"], one["head"]) if isinstance(one, Mapping) else one for one in value]
-        return "|".join(f"{operator.index(block)},{operator.index(head)}" for block, head in pairs)
+        return "|".join(map(_entry_text, value))
     except (KeyError, TypeError, ValueError):
         wanted = "text such as '24:8,12', (block, head) pairs, or rows of a ranking"
         raise _refuse(name, value, wanted) from None

@@ -11,7 +11,7 @@ from . import _core
 from ._choice import Heads, HeatmapStyle, selection_of, style_of, warn_of
 from ._clips import Mask, zone_mask_of
 from ._figure import Figure
-from ._options import Indices, Names, fill, index_text, names_text, whole_number
+from ._options import Indices, Names, fill, index_text, names_text, targets_text, whole_number
 from ._run import Run, native_run
 
 _LINES_SHOWN = 30
@@ -21,8 +21,8 @@ class HeadRows(list[dict[str, Any]]):
     """Dicts that each name a head."""
 
     def targets(self) -> str:
-        """A `block,head` line for each head."""
-        return "".join(f"{row['block']},{row['head']}\n" for row in self)
+        """A `block,head` line for each head, or a line for each group of heads."""
+        return "".join(f"{targets_text('rows', [row])}\n" for row in self)
 
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         found = super().__getitem__(index)
@@ -43,6 +43,10 @@ class Ranking(HeadRows):
     def csv(self) -> str:
         """All columns, with their titles. Target fields read it."""
         return self._table.text("csv")
+
+    def _report_items(self) -> list[Any]:
+        plot = getattr(self, "plot", None)
+        return [self.caption if plot is None else plot(), self._table]
 
     def __str__(self) -> str:
         return f"{self.caption}\n\n{self._table.text('table').rstrip()}"

@@ -27,6 +27,7 @@ from ._options import (
     targets_text,
     whole_number,
 )
+from ._parts import Parts, native_parts
 
 
 class CaptureWarning(UserWarning):
@@ -182,6 +183,7 @@ class Run(Labelled):
         passes: Names = "all",
         stage: int | None = None,
         targets: Targets | None = None,
+        parts: Parts | None = None,
         max_size: str | int = "30MB",
     ) -> Path:
         """Writes one interactive HTML file that works offline.
@@ -189,6 +191,8 @@ class Run(Labelled):
         `against` is a run to compare with, and `frames` the video to show under maps and zones.
         Per-frame maps go in for `targets`, then for as many leading heads as fit in `max_size`.
         Choosing `streams`, `passes` or a `stage` leaves more room for them.
+
+        `parts` go first, by title: text, figures, rankings such as a sweep's, and clips by name.
         """
         destination = path_of("path", path)
         options = fill(
@@ -199,6 +203,7 @@ class Run(Labelled):
             passes=names_text("passes", passes),
             stage=stage,
             targets=targets_text("targets", targets),
+            parts=None if parts is None else native_parts(parts),
             max_size=str(max_size),
         )
         other = None if against is None else native_run("against", against)

@@ -2,11 +2,15 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from ._core import Error
+from ._core import Error, TokenLayout
 from ._edits import Edits, native_edits
 from ._options import Grid, Indices, Names, layout_of
 from ._run import Labelled
+
+if TYPE_CHECKING:
+    from .hosts import Host
 
 
 @contextlib.contextmanager
@@ -27,14 +31,20 @@ def steer(
     An edit that never applied is an error at the end of the block.
     """
     try:
-        from ._audience import attending
-        from ._steerer import Steerer
         from .hosts import host_for
     except ModuleNotFoundError as error:
         raise Error(f"steer needs PyTorch: {error}") from error
 
-    host = host_for(model)
-    steerer = Steerer(host, list(native_edits(edits)), layout_of(grid, extra))
+    with steering(host_for(model), edits, layout_of(grid, extra)) as handle:
+        yield handle
+
+
+@contextlib.contextmanager
+def steering(host: "Host", edits: Edits, layout: TokenLayout | None) -> Iterator[Labelled]:
+    from ._audience import attending
+    from ._steerer import Steerer
+
+    steerer = Steerer(host, list(native_edits(edits)), layout)
     handle = Labelled()
     with attending(host, steerer) as audience, handle._labelling(audience.label):
         yield handle

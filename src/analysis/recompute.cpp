@@ -93,23 +93,6 @@ Tensor weights_of(const Record& record, int head, std::span<const int> queries,
   return attention_weights(input, 0, queries, keys, execution)[0];
 }
 
-/// Calls `use` with each query and its weights, holding only some rows at a time.
-void for_each_row(const Record& record, int head, std::span<const int> queries,
-                  const Execution& execution,
-                  const std::function<void(int query, std::span<const float> row)>& use) {
-  const std::vector<int> keys = all_indices(record.keys);
-  const int64_t chunk = ceil_div(kChunkWeights, record.keys);
-  const int64_t chunks = ceil_div(std::ssize(queries), chunk);
-  for (int64_t part = 0; part < chunks; ++part) {
-    const int64_t count = std::min(chunk, std::ssize(queries) - part * chunk);
-    const std::span<const int> some = queries.subspan(part * chunk, count);
-    const Tensor rows = weights_of(record, head, some, keys, part_of(execution, part, chunks));
-    for (int64_t i = 0; i < count; ++i) {
-      use(some[i], rows.values<const float>({i}));
-    }
-  }
-}
-
 bool is_dead(std::span<const float> row) {
   return std::all_of(row.begin(), row.end(), [](float weight) { return weight == 0; });
 }
@@ -125,6 +108,22 @@ Tensor mean_over_records(const Head& head, const Execution& execution,
 }
 
 }  // namespace
+
+void for_each_row(const Record& record, int head, std::span<const int> queries,
+                  const Execution& execution,
+                  const std::function<void(int query, std::span<const float> row)>& use) {
+  const std::vector<int> keys = all_indices(record.keys);
+  const int64_t chunk = ceil_div(kChunkWeights, record.keys);
+  const int64_t chunks = ceil_div(std::ssize(queries), chunk);
+  for (int64_t part = 0; part < chunks; ++part) {
+    const int64_t count = std::min(chunk, std::ssize(queries) - part * chunk);
+    const std::span<const int> some = queries.subspan(part * chunk, count);
+    const Tensor rows = weights_of(record, head, some, keys, part_of(execution, part, chunks));
+    for (int64_t i = 0; i < count; ++i) {
+      use(some[i], rows.values<const float>({i}));
+    }
+  }
+}
 
 Execution part_of(const Execution& execution, int64_t index, int64_t count) {
   if (!execution.progress) return execution;

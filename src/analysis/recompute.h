@@ -14,6 +14,11 @@ namespace headscope {
 /// As `narrow_to_kept`, with a UsageError that lists what is kept if none of these is.
 void require_kept(HeadSet& set);
 
+/// Calls `use` with each query and its weights, holding only some rows at a time.
+void for_each_row(const Record& record, int head, std::span<const int> queries,
+                  const Execution& execution,
+                  const std::function<void(int query, std::span<const float> row)>& use);
+
 /// [keys]: the mean attention of some queries, leaving out dead ones.
 [[nodiscard]] Tensor mean_row(const Head& head, std::span<const int> queries,
                               const Execution& execution);

@@ -12,6 +12,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <vector>
@@ -82,5 +83,6 @@ void bind_recorder(nb::module_& module);
 void bind_analysis(nb::module_& module);
 void bind_figures(nb::module_& module);
 void bind_steer(nb::module_& module);
+void bind_causes(nb::module_& module);
 
 }  // namespace headscope::bindings

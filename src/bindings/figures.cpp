@@ -61,8 +61,11 @@ void bind_plots(nb::module_& module) {
 }
 
 void bind_report(nb::module_& module) {
+  nb::class_<ReportPart>(module, "ReportPart")
+      .def(nb::init<std::string, std::vector<ReportPart::Item>>());
   nb::class_<ReportOptions>(module, "ReportOptions")
       .def(nb::init<>())
+      .def_rw("parts", &ReportOptions::parts)
       .def_rw("title", &ReportOptions::title)
       .def_rw("against_name", &ReportOptions::against_name)
       .def_rw("frames", &ReportOptions::frames)

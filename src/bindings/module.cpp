@@ -45,4 +45,5 @@ NB_MODULE(_core, module) {
   hs::bindings::bind_analysis(module);
   hs::bindings::bind_figures(module);
   hs::bindings::bind_steer(module);
+  hs::bindings::bind_causes(module);
 }

@@ -47,7 +47,9 @@ void bind_plans(nb::module_& module) {
   bind_names<ActionKind>(module, "ActionKind",
                          std::array<std::string_view, 6>{"scale_queries", "transfer", "freeze",
                                                          "skip", "scale_output", "drop_module"});
-  nb::class_<Tensor>(module, "Tensor").def("array", &with_dtype);
+  nb::class_<Tensor>(module, "Tensor")
+      .def("array", &with_dtype)
+      .def_prop_ro("bytes", &Tensor::byte_size);
   nb::class_<Borrowed>(module, "Borrowed")
       .def_ro("values", &Borrowed::values)
       .def_ro("first", &Borrowed::first);

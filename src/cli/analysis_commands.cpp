@@ -97,6 +97,12 @@ void print_zone(const TableArguments<ZoneArguments>& arguments, TableFormat form
                   " tokens; uniform attention is 1\n");
 }
 
+void print_roles(const TableArguments<RoleArguments>& arguments, TableFormat format) {
+  const Roles roles = arguments.source.compute();
+  print_table(roles.table(arguments.top), format, roles.remarks,
+              roles.counts() + "\nFor each role, 0 is uniform attention and 1 is all of it.\n");
+}
+
 template <typename Source>
 void print_peaks(const TableArguments<Source>& arguments, TableFormat format) {
   const Maps maps = arguments.source.compute();
@@ -119,6 +125,10 @@ void add_analysis_commands(const Command& program) {
   add_table<ZoneArguments>(program, "zone",
                            "Rank the heads by their attention on a part of the video",
                            "headscope zone run.safetensors --mask face.png", rows, print_zone);
+  add_table<RoleArguments>(program, "roles",
+                           "Label each head spatial, temporal, sink, conditioning or diffuse",
+                           "headscope roles run.safetensors --only temporal --top 8",
+                           "Only the first N heads", print_roles);
   add_table<WordArguments>(program, "words", "List where in the video each word is attended most",
                            "headscope words run.safetensors --word fox=2 --word snow=5-6", peaks,
                            print_peaks<WordArguments>);

@@ -121,6 +121,21 @@ ZoneRanking ZoneArguments::compute() const {
   return rank_zone(open_run(run), zone_mask(), zone, selection, ProgressBar("ranking").execution());
 }
 
+void RoleArguments::add_to(const Command& command) {
+  RunArguments::add_to(command);
+  command.section("Roles");
+  command.option("--only", &options.only, "ROLE",
+                 "List only spatial, temporal, sink, conditioning or diffuse heads");
+  command.option("--threshold", &options.threshold, "X",
+                 "The excess over uniform attention that earns a role (default: 0.2)");
+  command.option("--window-queries", &options.window_queries, "N",
+                 "For the window test of heads with v kept; 0 leaves it out (default: 64)");
+}
+
+Roles RoleArguments::compute() const {
+  return find_roles(open_run(run), options, selection, ProgressBar("testing").execution());
+}
+
 void RegionArguments::add_to(const Command& command) {
   MaskArguments::add_to(command);
   add_mean_heads(command, mean_heads);

@@ -8,6 +8,7 @@
 #include "cli/parser.h"
 #include "headscope/compare.h"
 #include "headscope/maps.h"
+#include "headscope/roles.h"
 #include "headscope/zone.h"
 
 /// The arguments that several commands share, such as a table and the picture of it.
@@ -65,6 +66,13 @@ struct ZoneArguments : MaskArguments {
 
   void add_to(const Command& command);
   [[nodiscard]] ZoneRanking compute() const;
+};
+
+struct RoleArguments : RunArguments {
+  RoleOptions options;
+
+  void add_to(const Command& command);
+  [[nodiscard]] Roles compute() const;
 };
 
 struct RegionArguments : MaskArguments {

@@ -153,6 +153,10 @@ void add_plots(const Command& program) {
                           [](const ZoneArguments& source, const PlotOptions& options) {
                             return plot_zone(source.compute(), options);
                           });
+  add_plot<RoleArguments>(plot, "roles", Kind::kHeatmap, "Every head's role", "run.safetensors",
+                          [](const RoleArguments& source, const PlotOptions& options) {
+                            return plot_roles(source.compute(), options);
+                          });
   add_plot<WordArguments>(plot, "words", Kind::kPanels, "Where each word is attended",
                           "run.safetensors --word fox=2", draw_panels);
   add_plot<PointArguments>(plot, "point", Kind::kPanels, "What one query looks at",

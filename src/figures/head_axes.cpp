@@ -29,6 +29,14 @@ int64_t HeadTable::place(const BlockHead& pair) const {
   return find(blocks, pair.first) * std::ssize(heads) + find(heads, pair.second);
 }
 
+HeadAxes HeadAxes::of_squares(const HeadTable& table, std::optional<int> cell_size) {
+  const auto fitting =
+      static_cast<int>(std::min(768 / table.blocks.size(), 512 / table.heads.size()));
+  const int size =
+      checked_option("cell_size", cell_size.value_or(std::clamp(fitting, 4, 36)), 1, 512);
+  return {table, size, size, 0, size < 24 ? 1 : 2};
+}
+
 Rectangle HeadAxes::cell(int64_t place) const {
   const auto start = [&](int64_t index, int size) {
     const int64_t groups_before = index / 8;

@@ -27,6 +27,9 @@ struct HeadAxes {
   int padding = 0;
   int eighth_gap = 0;  ///< Added to the padding.
 
+  /// Without a `cell_size`, of one that suits the number of heads.
+  [[nodiscard]] static HeadAxes of_squares(const HeadTable& table, std::optional<int> cell_size);
+
   [[nodiscard]] Rectangle cell(int64_t place) const;
 
   /// An empty drawing that holds all cells.

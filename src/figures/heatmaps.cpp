@@ -55,11 +55,7 @@ Figure draw_heatmap(const Heatmap& heatmap, const PlotOptions& options,
   const ValueRange range = ValueRange::of({values.begin(), values.end()},
                                           options.percentile.value_or(heatmap.percentile),
                                           centred ? heatmap.neutral : std::nullopt);
-  const auto fitting =
-      static_cast<int>(std::min(768 / table.blocks.size(), 512 / table.heads.size()));
-  const int size =
-      checked_option("cell_size", options.cell_size.value_or(std::clamp(fitting, 4, 36)), 1, 512);
-  const HeadAxes axes{table, size, size, 0, size < 24 ? 1 : 2};
+  const HeadAxes axes = HeadAxes::of_squares(table, options.cell_size);
   Drawing cells = axes.blank();
   for (int64_t place = 0; place < table.size(); ++place) {
     cells.add(Cells{axes.cell(place), 1, 1, {colour_of(values[place], range, map)}});
@@ -137,6 +133,26 @@ Figure plot_zone(const ZoneRanking& ranking, const PlotOptions& options) {
                         .values = ranking.ratios,
                         .neutral = 1};
   return draw_heatmap(heatmap, options, draw_zone_legend(ranking.zone));
+}
+
+Figure plot_sweep(const SweepResult& result, const PlotOptions& options) {
+  std::map<BlockHead, double> scores;
+  for (const BlockHead& head : result.candidates) {
+    scores[head] = kNaN;
+  }
+  for (const SweepResult::Row& row : result.rows) {
+    for (const BlockHead& head : row.heads) {
+      scores[head] = std::fmax(scores[head], row.effect.mean);
+    }
+  }
+  Heatmap heatmap{.title = "What the edit changes",
+                  .quantity = result.score == "own" ? "score" : result.score + " change",
+                  .remarks = result.remarks,
+                  .colormap = "magma"};
+  for (const auto& [head, score] : scores) {
+    heatmap.values.push_back({head.first, head.second, score});
+  }
+  return draw_heatmap(heatmap, options);
 }
 
 }  // namespace headscope

@@ -8,9 +8,11 @@
 #include "core/paths.h"
 #include "figures/colour_scale.h"
 #include "figures/embedded.h"
+#include "figures/role_map.h"
 #include "headscope/analysis.h"
 #include "headscope/diagnosis.h"
 #include "images/frames.h"
+#include "report/parts.h"
 #include "report/view.h"
 #include "store/file.h"
 #include "store/safetensors.h"
@@ -18,29 +20,8 @@
 namespace headscope {
 namespace {
 
+using report::encode_table;
 using report::View;
-
-std::string thumbnail(const Tensor& frame) {
-  constexpr double kLongestSide = 512;
-  const auto [height, width] = std::pair(frame.shape()[0], frame.shape()[1]);
-  const double scale = std::min(1.0, kLongestSide / static_cast<double>(std::max(height, width)));
-  const auto scaled = [&](int64_t side) {
-    return std::max(1, static_cast<int>(static_cast<double>(side) * scale));
-  };
-  Pixels pixels(scaled(width), scaled(height));
-  const Tensor small = resize_by_area(frame, pixels.height, pixels.width);
-  const int64_t channels = small.shape()[2];
-  const std::span<const float> values = small.values<const float>();
-  for (int64_t i = 0; i < std::ssize(pixels.colours); ++i) {
-    const auto level = [&](int channel) {
-      const float value = values[i * channels + (channels < 3 ? 0 : channel)];
-      return static_cast<uint8_t>(std::lround(255 * std::clamp(value, 0.0F, 1.0F)));
-    };
-    pixels.colours[i] = {level(0), level(1), level(2)};
-  }
-  const std::string jpeg = encode_jpeg(pixels);
-  return base64(std::as_bytes(std::span(jpeg)));
-}
 
 /// The pictures, and for each stage which of them goes with each latent frame.
 Json encode_video(const Run& run, const Clip& clip) {
@@ -51,7 +32,7 @@ Json encode_video(const Run& run, const Clip& clip) {
     for (int64_t latent = 0; stage.video && latent < stage.video->frames; ++latent) {
       const int64_t index = frame_for_latent(clip, latent, stage.video->frames);
       const std::string& name = names.emplace_back(std::to_string(index));
-      if (!pictures.contains(name)) pictures[name] = thumbnail(read_frame(clip, index));
+      if (!pictures.contains(name)) pictures[name] = report::encode_frame(read_frame(clip, index));
     }
     stages.push_back(names);
   }
@@ -69,29 +50,21 @@ Json encode_facts(const Run& run) {
   return facts;
 }
 
-/// Its titles, then its rows.
-Json encode_table(const Table& table) {
-  Json rows = Json::array({table.columns});
-  for (int64_t index = 0; index < table.rows; ++index) {
-    Json& row = rows.emplace_back(Json::array());
-    for (const Cell& cell : table.row(index)) {
-      std::visit(
-          [&]<typename Value>(const Value& value) {
-            if constexpr (std::is_same_v<Value, std::monostate>) {
-              row.push_back(nullptr);
-            } else {
-              row.push_back(value);
-            }
-          },
-          cell);
-    }
+Json encode_role_names() {
+  Json roles = Json::array();
+  for (size_t role = 0; role < kRoleNames.size(); ++role) {
+    const auto [red, green, blue] = kRoleColours.at(role);
+    roles.push_back({{"name", kRoleNames.at(role)},
+                     {"colour", fmt::format("#{:02x}{:02x}{:02x}", red, green, blue)}});
   }
-  return rows;
+  return roles;
 }
 
 Json describe(const Run& run, const ReportOptions& options) {
   Json data = {{"title", options.title.empty() ? "Attention profile" : options.title},
                {"facts", encode_facts(run)},
+               {"parts", report::encode_parts(options.parts)},
+               {"roles", encode_role_names()},
                {"sample", run.sample ? Json(*run.sample) : Json()}};
   for (const char* name : {"viridis", "inferno", "coolwarm"}) {
     const ColourMap map(name);

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/numbers.h"
 #include "headscope/compare.h"
+#include "headscope/roles.h"
 #include "report/view.h"
 
 namespace headscope::report {
@@ -115,6 +116,19 @@ Tensor difference(const Tensor& a, const Tensor& b) {
   return result;
 }
 
+/// For each cell, the number of its role or -1, and how stable that is.
+Json encode_roles(const Run& run, const View& view) {
+  std::vector<int> cells(view.table.size(), -1);
+  std::vector<double> stability(view.table.size());
+  for (const Roles::Row& row : find_roles(run, {.window_queries = 0}, view.selection).rows) {
+    if (!row.role) continue;
+    const int64_t place = view.table.place({row.block, row.head});
+    cells[place] = static_cast<int>(*row.role);
+    stability[place] = std::round(100 * row.stability) / 100;
+  }
+  return {{"cells", cells}, {"stability", stability}};
+}
+
 View make_view(const Run& run, const Site& site, const Run* against, int step_stride) {
   const Selection selection{.stream = std::string(name_of(site.stream)),
                             .stage = site.stage,
@@ -166,6 +180,9 @@ View make_view(const Run& run, const Site& site, const Run* against, int step_st
     }
     view.json["metrics"].push_back(std::move(entry));
   }
+  const bool has_roles = is_self_attention(site.stream) && !has_audio_queries(site.stream) &&
+                         has_values(values[kSpatial]);
+  if (has_roles) view.json["roles"] = encode_roles(run, view);
   view.leaders = find_leaders(view.table, scores);
   return view;
 }

@@ -182,8 +182,8 @@ class RecipeReader {
 
 Json parse_recipe(const fs::path& path) {
   const MappedFile file = map_file(path);
-  const std::string_view text(reinterpret_cast<const char*>(file.data.get()), file.size);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+  const std::string_view text = file.text();
+  if (is_utf16(text)) {
     fail<FileError>("{} is UTF-16; save it as UTF-8", in_quotes(path));
   }
   try {

@@ -94,6 +94,14 @@ void AtomicFile::commit() {
   if (error) fail_to("replace", path_, error);
 }
 
+void append_to_file(const fs::path& path, std::string_view text) {
+  const FileHandle file(platform::open_to_append(path));
+  if (!file || !write_all(file.get(), std::as_bytes(std::span(text))) ||
+      std::fflush(file.get()) != 0 || !platform::sync(file.get())) {
+    fail_to("write", path);
+  }
+}
+
 SpillFile::SpillFile(fs::path folder) : folder_(std::move(folder)) {
   std::error_code error;
   fs::create_directories(folder_, error);

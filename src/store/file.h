@@ -50,6 +50,9 @@ class AtomicFile {
   FileHandle file_;
 };
 
+/// The text is on disk when this returns.
+void append_to_file(const std::filesystem::path& path, std::string_view text);
+
 /// Scratch space on disk, which goes away when it is closed or the process dies.
 class SpillFile {
  public:

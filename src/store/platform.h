@@ -16,6 +16,7 @@ namespace headscope::platform {
 
 /// Opens a new file for reading and writing. Null, with errno set, on failure.
 [[nodiscard]] std::FILE* create(const std::filesystem::path& path, bool transient);
+[[nodiscard]] std::FILE* open_to_append(const std::filesystem::path& path);
 
 [[nodiscard]] bool sync(std::FILE* file);
 [[nodiscard]] bool seek(std::FILE* file, int64_t offset);

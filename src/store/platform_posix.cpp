@@ -42,6 +42,10 @@ std::FILE* create(const std::filesystem::path& path, bool transient) {
   return file;
 }
 
+std::FILE* open_to_append(const std::filesystem::path& path) {
+  return std::fopen(path.c_str(), "ab");
+}
+
 bool sync(std::FILE* file) {
   return fsync(fileno(file)) == 0 || errno == EINVAL;  // Some file systems have nothing to sync.
 }

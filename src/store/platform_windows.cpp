@@ -37,6 +37,10 @@ std::FILE* create(const std::filesystem::path& path, bool transient) {
   return _wfopen(path.c_str(), transient ? L"w+bD" : L"w+b");
 }
 
+std::FILE* open_to_append(const std::filesystem::path& path) {
+  return _wfopen(path.c_str(), L"ab");
+}
+
 bool sync(std::FILE* file) {
   return _commit(_fileno(file)) == 0;
 }

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import headscope as hs
+import sweep_script
+import test_roles
 import tiny_ltx2
 from recorded import VIDEO, pairs, record
 from support import assert_close, column
@@ -237,3 +239,30 @@ def test_mistakes_write_nothing(tmp_path, options, words):
     with pytest.raises(hs.Error, match=words):
         record(blocks=0).report(tmp_path / "report.html", **options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_roles_show_and_select_their_heads(show):
+    heads = test_roles.patterns()
+    steps = [[heads["sink"], heads[role], heads["sink"]] for role in ["diffuse"] + ["temporal"] * 3]
+    page = show(test_roles.capture(steps))
+    page.click('#role-grid [data-head="0:1"]')
+    assert page.inner_text("#head-role") == "temporal at 75% of steps"
+    page.click("#role-keys >> text=2 sink")
+    assert hs.parse_targets(page.input_value("#targets")) == [(0, 0), (0, 2)]
+
+
+def test_parts_hold_a_sweep_text_and_clips_that_play(show):
+    result = sweep_script.sweep(None)
+    video = np.random.default_rng(0).random((3, 8, 12, 3))
+    parts = {"<b>Sweep</b>": ["<i>why</i>", result], "Clips": {"plain": video, "dark": video / 2}}
+    page = show(record(), parts=parts)
+    assert page.locator("#parts h2").all_inner_texts() == list(parts)
+    assert page.inner_text("#parts p") == "<i>why</i>"
+    first = page.locator("#parts tr").nth(1).locator("td").all_inner_texts()
+    assert_close(list(map(float, first[:3])), [*pairs(result)[0], result[0]["score"]], 5e-3)
+    assert page.locator("#parts figcaption").all_inner_texts() == ["plain", "dark"]
+    page.wait_for_function("[...document.images].every((one) => one.naturalWidth > 0)")
+    last = page.locator(".strip img").nth(2).get_attribute("src")
+    page.wait_for_function("last => document.querySelector('.clip > img').src === last", arg=last)
+    with pytest.raises(hs.Error, match="cannot hold a int"):
+        show(record(), parts={"Count": 3})

@@ -33,6 +33,16 @@ function formatRange({ low, high }) {
   return Number.isNaN(low) ? "no value" : `${formatNumber(low)} to ${formatNumber(high)}`;
 }
 
+/** Columns with no value are left out. */
+function fillTable(table, [titles, ...rows]) {
+  const used = [...titles.keys()].filter((i) => rows.some((row) => row[i] !== null));
+  const addRow = (tag, texts) => table.insertRow().append(...texts.map((text) => element(tag, text)));
+  const textOf = (cell) => (typeof cell === "number" && cell % 1 !== 0 ? formatNumber(cell, 3) : cell);
+  addRow("th", used.map((i) => titles[i].replace("_", " ")));
+  for (const row of rows) addRow("td", used.map((i) => textOf(row[i])));
+  return table;
+}
+
 function themeColour(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(name);
 }
@@ -101,8 +111,8 @@ const videoPictures = new Map();
 /** Resolves once the video's frames can be drawn. */
 function loadVideo() {
   const pictures = data.video === undefined ? {} : data.video.pictures;
-  for (const [name, jpeg] of Object.entries(pictures)) {
-    videoPictures.set(name, Object.assign(new Image(), { src: `data:image/jpeg;base64,${jpeg}` }));
+  for (const [name, url] of Object.entries(pictures)) {
+    videoPictures.set(name, Object.assign(new Image(), { src: url }));
   }
   return Promise.all([...videoPictures.values()].map((picture) => picture.decode()));
 }

@@ -132,6 +132,7 @@ function renderHead(state) {
   const { block, head } = headOf(view, cell);
   const room = byId("head-maps").clientWidth;
   byId("head-title").textContent = `Block ${block}, head ${head}`;
+  byId("head-role").textContent = describeRole(view, cell);
   byId("select-head").textContent = selected.has(focus) ? "Deselect" : "Select";
   renderCurve(state, cell, room);
   for (const id of ["curve", "curve-caption"]) byId(id).hidden = view.step_count === 1;

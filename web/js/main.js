@@ -148,7 +148,7 @@ function renderRankings() {
 function chooseMetric(name) {
   byId("metric").value = byId("metric").dataset.wanted = name;
   render();
-  window.scrollTo({ top: 0, behavior: "smooth" });
+  window.scrollTo({ top: byId("parts").offsetHeight, behavior: "smooth" });
 }
 
 function render() {
@@ -158,6 +158,7 @@ function render() {
   if (state.metric === undefined) return;
   renderRankings();
   renderHead(state);
+  renderRoles(state);
   renderThumbnails(state, chooseMetric);
   byId("targets").value = targetString(state.selected);
   byId("copy").textContent = "Copy";
@@ -186,6 +187,14 @@ function selectAll(cells) {
   for (const cell of cells) state.selected.add(nameOf(state.view, cell));
 }
 
+function clickRoles({ target, shiftKey }) {
+  const { head, role } = target.dataset;
+  if (role !== undefined) selectAll(cellsWithRole(state.view, Number(role)));
+  if (head === undefined) return;
+  state.focus = head;
+  if (shiftKey) toggle(head);
+}
+
 function listen() {
   const on = (id, type, listener) => byId(id).addEventListener(type, listener);
   document.addEventListener("change", ({ target }) => (target.dataset.wanted = target.value), true);
@@ -200,6 +209,7 @@ function listen() {
   on("select-ranked", "click", then(() => selectAll(state.ranked)));
   on("select-zone-ranked", "click", then(() => selectAll(state.zoneRanked)));
   on("clear-selection", "click", then(() => state.selected.clear()));
+  for (const id of ["role-grid", "role-keys"]) on(id, "click", then(clickRoles));
   on("copy", "click", copyTargets);
   on("zone-canvas", "pointerdown", (event) => paintZone(state.view, event, renderRankings));
   on("zone-mode", "change", renderRankings);
@@ -221,6 +231,7 @@ function renderHeader() {
 }
 
 renderHeader();
+renderParts();
 renderGuidance();
 loadVideo().then(() => {
   listen();

@@ -24,6 +24,11 @@ def capture_name(typed: str, node_id: object) -> str:
     return typed.strip() or f"capture_{node_id}"
 
 
+def needs_no_store(inputs: dict[str, Any]) -> bool:
+    """Whether a node that can take a source is set so that it takes none."""
+    return inputs.get("source") == "this run" or inputs.get("edit") in ("ablate", "freeze")
+
+
 def _source_of(value: object) -> str | None:
     return str(value[0]) if isinstance(value, list) and len(value) == 2 else None
 
@@ -90,7 +95,7 @@ def _wanted_store(prompt: Prompt, inputs: dict[str, Any], name: str) -> str | No
         gives_handle = (_type_of(prompt, trigger[0]), trigger[1])
         if gives_handle in [(_COLLECT, 0), (_LOAD, 1), *((one, 1) for one in _CAPTURES)]:
             value = trigger
-    if inputs.get("source") == "this run":
+    if needs_no_store(inputs):
         return None
     if (source := _source_of(value)) is None:
         return str(value).strip()

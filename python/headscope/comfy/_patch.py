@@ -98,7 +98,7 @@ class _Sampling:
         rows, columns = video_shape[-2:]
         start = SamplerStart(rows, columns, schedule[0])
         edits = list(native_edits([make(start) for make in patch.edits]))
-        self._members: list[Member] = [*self._sessions.values()]
+        self._members: list[Session | Steerer | Pin] = [*self._sessions.values()]
         self._members += [make() for make in patch.pins]
         if edits:
             self._members.append(Steerer(self._host, edits, None))
@@ -108,7 +108,8 @@ class _Sampling:
         options = guider.model_options
         wrappers = options.setdefault("transformer_options", {}).setdefault("wrappers", {})
         wrappers.setdefault("predict_noise", {})[_KEY] = [sampler.run_prediction]
-        wrappers.setdefault("diffusion_model", {})[_KEY] = [self._host.run_forward]
+        if self._members:
+            wrappers.setdefault("diffusion_model", {})[_KEY] = [self._host.run_forward]
         self._is_compiled = "torch.compile" in wrappers.get("apply_model", {})
         if patch.added_stg:
             added = functools.partial(_add_perturbed_pass, patch.added_stg)
@@ -187,7 +188,14 @@ def patched(
         patch = dataclasses.replace(patch, edits=(*patch.edits, edits))
     if pin is not None:
         patch = dataclasses.replace(patch, pins=(*patch.pins, pin))
-    patch = dataclasses.replace(patch, added_stg=added_stg or patch.added_stg)
+    return _carrying(model, dataclasses.replace(patch, added_stg=added_stg or patch.added_stg))
+
+
+def without_captures(model: Any) -> Any:
+    return _carrying(model, dataclasses.replace(patch_of(model), captures=()))
+
+
+def _carrying(model: Any, patch: Patch) -> Any:
     clone = without_patch(model)
     clone.set_attachments(_KEY, patch)
     clone.add_wrapper_with_key(_OUTER_SAMPLE, _KEY, patch)

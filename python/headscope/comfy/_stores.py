@@ -19,6 +19,7 @@ from .. import _core
 from .._core import Error
 from .._run import Run
 from ._comfyui import temporary_folder
+from ._ordering import needs_no_store
 
 BUDGET_VARIABLE = "HEADSCOPE_MEMORY_BUDGET"
 _CALLS_REMEMBERED = 8
@@ -183,7 +184,7 @@ def store_version(*inputs: str) -> Callable[[dict[str, Any]], str]:
 def source_version(name: str) -> Callable[[dict[str, Any]], str]:
     def version(widgets: dict[str, Any]) -> str:
         typed = widgets.get(name)
-        if typed is None or widgets.get("source") == "this run":
+        if typed is None or needs_no_store(widgets):
             return ""
         return store_version(name)({name: STORES.source(typed)})
 

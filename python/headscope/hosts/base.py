@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from .. import _core
 from .._call import Call
@@ -70,6 +70,9 @@ class Listener(Protocol):
         """An attention that guidance leaves out for the whole batch."""
 
     def prediction(self, modality: _core.Modality, denoised: Tensor) -> None: ...
+
+    def model_returned(self, model: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        """The call that was the forward, after any prediction."""
 
     def describe(self, model: Mapping[str, Any]) -> None:
         """What has become known of the model."""

@@ -239,6 +239,7 @@ class HookedHost(ABC):
         replacement = self.end_visit(visit, output)
         if module is self.model:
             self._reset()
+            self.listener.model_returned(module, visit.args, visit.kwargs, output)
             self.end_forward()
         return replacement
 

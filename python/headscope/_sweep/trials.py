@@ -1,0 +1,108 @@
+"""Runs the trials that the core asks for."""
+
+import dataclasses
+import sys
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeAlias
+
+from .. import _core
+from .._edits import Edits, native_edits
+from .outcomes import Outcome, Scoring
+from .peers import Peers
+
+MakeEdit: TypeAlias = Callable[[str], Edits]
+OnProgress: TypeAlias = Callable[[int, int], None]
+
+_KEPT_BYTES = 1_000_000_000
+"""Plain outputs past this size are generated again when a later round needs them."""
+
+
+class Subject(Protocol):
+    def head_counts(self) -> dict[int, int] | None:
+        """By block. It is known once the model has run, if not before."""
+
+    def plain(self, seed: int) -> Outcome: ...
+
+    def edited(self, seed: int, edits: Edits) -> Outcome: ...
+
+
+class ProgressLine:
+    """On stderr: in place on a terminal, and otherwise a line now and then."""
+
+    def __init__(self) -> None:
+        self._on_terminal = sys.stderr.isatty()
+        self._start = self._last_shown = time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if done == 0:
+            self._start = now
+            return
+        if done < total and now - self._last_shown < (0.1 if self._on_terminal else 10):
+            return
+        self._last_shown = now
+        minutes, seconds = divmod(round((now - self._start) * (total - done) / done), 60)
+        line = f"headscope: trial {done} of {total}, {minutes}:{seconds:02} left"
+        is_rewritten = self._on_terminal and done < total
+        print(
+            f"{line:50}" if self._on_terminal else line,
+            end="\r" if is_rewritten else "\n",
+            file=sys.stderr,
+        )
+
+
+@dataclasses.dataclass
+class Experiment:
+    subject: Subject
+    make_edit: MakeEdit
+    scoring: Scoring
+    peers: Peers
+    on_progress: OnProgress | None
+    _plains: dict[int, Outcome] = dataclasses.field(default_factory=dict)
+
+    def run(self, options: _core.SweepOptions, remarks: list[str]) -> _core.SweepResult:
+        """`remarks` say what, besides the edit and the scoring, decides a score."""
+        options.check(self.subject.head_counts())
+        example = native_edits(self.make_edit("0:0"))
+        edit = " and ".join(one.describe().replace(" 0:0", "", 1) for one in example)
+
+        # This runs even if the journal has every trial: it shows whether they are of this video.
+        seed = options.seeds[self.peers.rank * len(options.seeds) // self.peers.count]
+        plain = self._plains[seed] = self.subject.plain(seed)
+        options.setting = "; ".join([edit, *remarks, *self.scoring.describe(plain)])
+        options.process = self.peers.rank
+        book = _core.Sweep(options, self.subject.head_counts() or {})
+        book.add_plain(seed, plain.sketch(), plain.forwards)
+
+        self._pool(book)
+        while pending := book.pending():
+            self._run_round(book, list(self.peers.own_share(pending)))
+            self._pool(book)
+        self.peers.exchange("")  # Once all are here, none writes any more.
+        if self.peers.rank == 0:
+            book.tidy()
+        return book.result()
+
+    def _run_round(self, book: _core.Sweep, trials: list[_core.Trial]) -> None:
+        report = self.on_progress or (lambda *_: None)
+        report(0, len(trials))
+        for done, trial in enumerate(trials, 1):
+            plain = self._plain(book, trial.seed)
+            edits = self.make_edit(trial.heads) if trial.heads else []
+            edited = self.subject.edited(trial.seed, edits)
+            book.add(trial, self.scoring.scores(plain, edited), edited.forwards)
+            report(done, len(trials))
+
+    def _plain(self, book: _core.Sweep, seed: int) -> Outcome:
+        if seed not in self._plains:
+            if sum(plain.size() for plain in self._plains.values()) > _KEPT_BYTES:
+                self._plains.clear()
+            plain = self._plains[seed] = self.subject.plain(seed)
+            book.add_plain(seed, plain.sketch(), plain.forwards)
+        return self._plains[seed]
+
+    def _pool(self, book: _core.Sweep) -> None:
+        if self.peers.count > 1:
+            for shared in self.peers.exchange(book.share()):
+                book.adopt(shared)

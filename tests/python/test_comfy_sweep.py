@@ -1,0 +1,69 @@
+"""The sweep node, against edits that are made with the other nodes."""
+
+import pytest
+import torch
+
+import headscope as hs
+from comfy_host import (
+    SIGMAS,
+    captured,
+    empty_latent,
+    make_model,
+    prompt,
+    run_node,
+    sample,
+    samplers,
+)
+from headscope.comfy._stores import STORES
+
+pytestmark = pytest.mark.usefixtures("comfy_folders")
+
+
+def sweep(model, **widgets):
+    sampling = {
+        "positive": prompt(1),
+        "negative": prompt(2),
+        "sampler": samplers.sampler_object("euler"),
+        "sigmas": SIGMAS,
+        "latent": empty_latent(),
+        "seeds": 1,
+    }
+    return run_node("HeadscopeSweep", model=model, **sampling | widgets)
+
+
+def test_candidates_are_ranked_by_the_change_in_the_video(comfy_folders):
+    model = make_model()
+    plain = sample(model, 5)["samples"].unbind()[0]
+    changes = {}
+    for head in ("0,1", "2,3"):
+        off = run_node("LTXQKVMultiplier", model=model, targets=head, vo_mult=0, apply_ca=False)
+        changes[head] = float((sample(off, 5)["samples"].unbind()[0] - plain).abs().mean())
+
+    capturing, _ = run_node(
+        "LTXAttentionCaptureSetup", model=model, store_name="untouched", target_blocks="all"
+    )
+    widgets = {"targets": "0,1\n2,3", "first_seed": 5, "top_k": 1, "journal": "trials"}
+    image, table, best = sweep(capturing, **widgets)
+    assert best == max(changes, key=changes.get)
+    scores = [float(line.split()[2]) for line in table.splitlines()[-2:]]
+    assert scores == pytest.approx(sorted(changes.values(), reverse=True), rel=0.01)
+    assert image.shape[::3] == (1, 3)
+    assert (comfy_folders["output"] / "trials.jsonl").exists()
+    assert sweep(model, **widgets)[1] == table
+    with pytest.raises(hs.Error):
+        STORES.get("untouched")
+
+
+def test_a_group_is_frozen_or_transferred_and_scored_in_a_zone():
+    model = make_model()
+    source = captured(model, {"seed": 9}, "HeadscopeCapture", keep_qkv="all", sample=0)
+    zone = torch.zeros(1, 32, 48)
+    zone[..., :24] = 1
+    for edit in ("freeze", "transfer"):
+        widgets = {"edit": edit, "store_handle": source, "zone": zone, "score": "inside"}
+        _, table, best = sweep(model, targets="1:0,1", together=True, **widgets)
+        assert best == "1:0-1"
+        assert table.splitlines()[-1].endswith("1:2-3")
+        assert float(table.splitlines()[-1].split()[1]) > 0
+    with pytest.raises(hs.Error, match="needs a zone"):
+        sweep(model, targets="1:0", score="outside")
