@@ -1,46 +1,114 @@
-"""Captures a generation of a small LTX-2, and writes its run, report and pictures.
+"""From "these heads look temporal" to "these heads make the motion", on a miniature of LTX-2.
 
 Usage: python examples/demo.py [FOLDER]
 """
 
+import json
 import sys
 from pathlib import Path
+from typing import Any
+
+import torch
 
 import headscope as hs
-import tiny_ltx2
+import miniature
 
-NOTE = "The weights are random: this shows the tool, and says nothing about the real LTX-2."
+NOTE = "A miniature of LTX-2, trained on moving shapes. It shows nothing about the real model."
 
-RANKINGS = [
-    # A title, the metric, whether lowest comes first, and what the number means.
-    ("Most local", "spatial_dist_mean", True, "patches to the keys in its own frame"),
-    ("Most temporal", "temporal", False, "share of attention on other frames"),
-    ("Most sink-like", "sink", False, "share of attention on the first and last token"),
-]
+# The rule and the seeds were fixed before any effect was measured.
+CANDIDATES = 4
+FINDING_SEEDS = range(100, 104)
+TESTING_SEEDS = range(16)
+
+SHOWN_SEEDS = (0, 1)
+
+
+def most_temporal(model: Any) -> list[dict[str, Any]]:
+    with hs.capture(model, streams="video_self", maps="none", quiet=True) as run:
+        miniature.sample(model, FINDING_SEEDS)
+    return run.metrics(mean_steps=True, sort="tube", top=CANDIDATES)
+
+
+def clips(model: Any, seed: int, effect: dict[str, Any]) -> dict[str, Any]:
+    shown = {" ".join(miniature.prompt_of(seed).words()): miniature.sample(model, seed)[0]}
+    for name, heads in (("candidates off", effect["heads"]), ("controls off", effect["controls"])):
+        with hs.steer(model, hs.Scale(heads, vo=0)):
+            shown[name] = miniature.sample(model, seed)[0]
+    return shown
+
+
+def verdict(effect: dict[str, Any]) -> str:
+    return (
+        f"Switching off the {CANDIDATES} most temporal heads ({effect['heads']}) changes the "
+        f"motion by {effect['score']:.4f}; as many control heads from the same blocks "
+        f"({effect['controls']}) change it by {effect['control']:.4f}. That is a factor of "
+        f"{effect['ratio']:.1f}, over {len(TESTING_SEEDS)} seeds that played no part in choosing."
+    )
+
+
+def write_effects(effect: dict[str, Any], path: Path) -> None:
+    effects = {
+        "candidates": effect["score"],
+        "controls": effect["control"],
+        "ratio": effect["ratio"],
+        "candidate_heads": effect["heads"],
+        "control_heads": effect["controls"],
+        "seeds": list(TESTING_SEEDS),
+        "candidates_by_seed": effect["by_seed"],
+        "controls_by_seed": effect["control_by_seed"],
+    }
+    path.write_text(json.dumps(effects, indent=2) + "\n")
+
+
+def write_report(model: Any, result: Any, folder: Path) -> Path:
+    [effect] = result
+    prompt = miniature.prompt_of(SHOWN_SEEDS[0])
+    words = {word: [prompt.words().index(word)] for word in (prompt.colour, prompt.direction)}
+    kept = {"keep_qkv": effect["heads"], "keep_streams": "video_self"}
+    with hs.capture(model, probes={"video_text": words}, note=NOTE, quiet=True, **kept) as run:
+        [video] = miniature.sample(model, SHOWN_SEEDS[0])
+    run.save(folder / "run.safetensors")
+
+    shape = video.amax(-1) > 0.6  # The background is darker.
+    zone = hs.zone(run, shape, threshold=0.3)
+    over_frames = {"frames": video, "frame_mode": "all", "cell_size": 96}
+    parts = {
+        "Do the most temporal heads make the motion?": [
+            verdict(effect),
+            *(clips(model, seed, effect) for seed in SHOWN_SEEDS),
+        ],
+        "How they were found": [
+            "They are those with the highest tube over four other seeds. From here on, the report "
+            "shows the first clip's run.",
+            hs.plot.metrics(run, "tube", title="Attention on the same place in other frames"),
+            hs.roles(run).plot(),
+            hs.point_probe(run, (2, 2, 3)).plot(**over_frames | {"cell_size": 56}),
+        ],
+        "Which heads look at the shape?": [
+            zone.plot(),
+            hs.plot.key_map(run, targets=zone[:2], **over_frames),
+        ],
+        "Where do the words act?": hs.word_maps(run).plot(**over_frames),
+    }
+    title = "A miniature of LTX-2"
+    return run.report(folder / "report.html", title=title, frames=video, parts=parts)
 
 
 def main(folder: Path) -> None:
-    pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer(blocks=8, heads=8))
-    with hs.capture(pipeline, keep_qk="4:0", note=NOTE) as run:
-        tiny_ltx2.generate(pipeline, grid=(5, 8, 12), steps=6)
-
     folder.mkdir(parents=True, exist_ok=True)
-    run.save(folder / "run.safetensors")
-    report = run.report(folder / "report.html", title="A small LTX-2 with random weights")
-
-    hs.plot.metrics(run, "temporal").save(folder / "temporal.png")
-    hs.plot.grid(run).save(folder / "key_maps.png")
-
     print(NOTE)
-    for title, metric, ascending, meaning in RANKINGS:
-        print(f"\n{title} heads ({metric}: {meaning})")
-        best = run.metrics(
-            streams="video_self", mean_steps=True, sort=metric, ascending=ascending, top=3
-        )
-        for row in best:
-            print(f"  block {row['block']}, head {row['head']}: {row[metric]:.4f}")
-    print(f"\nThe run and two pictures are in {folder}. Open {report} in a browser.")
+    model = miniature.load()
+    result = hs.sweep(
+        model,
+        lambda seed: miniature.sample(model, seed),
+        groups=[most_temporal(model)],
+        score="motion",
+        seeds=TESTING_SEEDS,
+    )
+    write_effects(result[0], folder / "effects.json")
+    print(f"\n{verdict(result[0])}\n\nOpen {write_report(model, result, folder)} in a browser.")
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # With matrices this small, more threads only wait for each other.
     main(Path(sys.argv[1] if len(sys.argv) > 1 else "out/demo"))

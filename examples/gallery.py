@@ -13,6 +13,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 from skimage import data
 
+import demo
 import dinov2
 import headscope as hs
 import planted
@@ -101,6 +102,19 @@ def photograph_report(run: hs.Run, photograph: Image.Image, path: Path) -> None:
         page.screenshot(path=path)
 
 
+def photograph_demo(path: Path) -> None:
+    """The top of its report."""
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        demo.main(Path(folder))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1380, "height": 1200}, reduced_motion="reduce")
+        page.goto(Path(folder, "report.html").as_uri())
+        page.wait_for_selector("body[data-ready]")
+        last = page.locator("#parts section").nth(1).bounding_box()
+        area = {"x": 0, "y": 0, "width": 1380, "height": last["y"] + last["height"] + 10}
+        page.screenshot(path=path, clip=area)
+
+
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     photograph = dinov2.load_photograph()
@@ -110,7 +124,8 @@ def main(folder: Path) -> None:
     for name, figure in figures.items():
         figure.save(folder / f"{name}.png")
     photograph_report(run, photograph, folder / "report.png")
-    print(f"Wrote {len(figures) + 1} pictures in {folder}")
+    photograph_demo(folder / "demo.png")
+    print(f"Wrote {len(figures) + 2} pictures in {folder}")
 
 
 if __name__ == "__main__":

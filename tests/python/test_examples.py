@@ -1,5 +1,7 @@
 """The examples, run as users run them."""
 
+import json
+
 import pytest
 import torch
 from transformers import AutoModel
@@ -7,20 +9,56 @@ from transformers import AutoModel
 import demo
 import dinov2
 import headscope as hs
+import miniature
 import workflows
+from miniature import train
+from miniature.clips import COLOURS, DIRECTIONS
 from support import assert_close, column, entropy_of
+
+
+def test_the_miniature_follows_its_prompts():
+    seeds = range(24)
+    videos = miniature.sample(miniature.load(), seeds)
+    places = torch.cartesian_prod(*[torch.arange(18.0)] * 2)
+    followed = 0
+    for seed, video in zip(seeds, videos.flatten(2, 3), strict=True):
+        prompt = miniature.prompt_of(seed)
+        is_shape = video.amax(-1) > 0.6
+        first, last = (places[is_shape[frame]].mean(0) for frame in (0, -1))
+        travelled = (last - first) @ torch.tensor(DIRECTIONS[prompt.direction]).float()
+        colour_error = (video[is_shape].mean(0) - torch.tensor(COLOURS[prompt.colour])).abs().max()
+        followed += bool(travelled > 6 and colour_error < 0.2)
+    assert followed >= 22
+
+
+def test_training_lowers_the_miniature_s_loss():
+    *clean, text = train.make_batch(torch.Generator().manual_seed(1))
+    errors = []
+    with torch.enable_grad():
+        models = [train.train(1), train.train(12)]
+    for model in models:
+        video, _ = train.velocity(model, *(0.5 * x for x in clean), text, torch.tensor(0.5))
+        errors.append((video[..., :27] + clean[0]).square().mean())
+    assert errors[1] < errors[0]
 
 
 def test_demo(tmp_path, capsys):
     demo.main(tmp_path)
-    printed = capsys.readouterr().out
-    run = hs.load(tmp_path / "run.safetensors")
-    [best] = run.metrics(streams="video_self", mean_steps=True, sort="sink", top=1)
-    assert f"block {best['block']}, head {best['head']}: {best['sink']:.4f}" in printed
-    for words in ("weights are random", "Most local", "Most temporal", "Most sink-like"):
-        assert words in printed
-    assert run.info["stages"][0]["video"]["grid"] == [5, 8, 12]
-    assert "weights are random" in (tmp_path / "report.html").read_text()
+    effects = json.loads((tmp_path / "effects.json").read_text())
+    assert f"a factor of {effects['ratio']:.1f}" in capsys.readouterr().out
+    assert "miniature" in (tmp_path / "report.html").read_text()
+    assert len(effects["seeds"]) >= 8
+
+    model = miniature.load()
+    plain = miniature.sample(model, effects["seeds"]).diff(dim=1)
+    groups = {"candidates": effects["candidate_heads"], "controls": effects["control_heads"]}
+    for name, heads in groups.items():
+        with hs.steer(model, hs.Scale(heads, vo=0)):
+            motion = miniature.sample(model, effects["seeds"]).diff(dim=1)
+        assert effects[name] == pytest.approx((motion - plain).abs().mean(), rel=1e-3)
+    candidates, controls = map(hs.parse_targets, groups.values())
+    assert [block for block, _ in candidates] == [block for block, _ in controls]
+    assert not set(candidates) & set(controls)
 
 
 def test_dinov2_matches_transformers_own_attention_weights(tmp_path):

@@ -136,6 +136,12 @@ def test_a_replayed_step_starts_from_the_plain_latent(model):
     assert (result.forwards, result.exhaustive_forwards) == (3 + 3, 3 * 4)
 
 
+def test_seeds_take_the_replayed_steps_in_turns(model):
+    [row] = sweep(model, "2:0", replay="1-2", steps_per_seed=1)
+    alone = [sweep(model, "2:0", replay=step)[0]["by_seed"] for step in (1, 2)]
+    assert row["by_seed"] == [alone[0][0], alone[1][1], alone[0][2]]
+
+
 def test_replay_in_a_guided_pipeline_scores_the_denoised_video():
     pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer())
 

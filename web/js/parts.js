@@ -9,8 +9,8 @@ function pictureOf(url, alt) {
 
 /** It plays, above a strip of its frames. */
 function clipOf({ name, frames }) {
-  const player = pictureOf(frames[0], name);
-  let shown = 0;
+  let shown = Math.floor(frames.length / 2);
+  const player = pictureOf(frames[shown], name);
   if (!window.matchMedia("(prefers-reduced-motion: reduce)").matches) {
     window.setInterval(() => (player.src = frames[++shown % frames.length]), FRAME_MILLISECONDS);
   }

@@ -21,6 +21,7 @@ from .._options import (
     layout_of,
     path_of,
     targets_text,
+    whole_number,
 )
 from .._rankings import Ranking
 from .._run import load
@@ -85,6 +86,7 @@ def sweep(
     controls: int = 1,
     control_seed: int = 0,
     replay: Indices | None = None,
+    steps_per_seed: int | None = None,
     best_blocks: int | None = None,
     journal: PathLike | None = None,
     shard: bool = True,
@@ -108,6 +110,7 @@ def sweep(
         controls, control_seed: How many groups of as many heads from the same blocks each
             candidate is set against, and which.
         replay: Runs only these steps again, such as "0,2", and scores their predictions.
+        steps_per_seed: Each seed replays only so many of those steps, in turns.
         best_blocks: Tries whole blocks first, and then the heads of only this many.
         journal: A file that keeps each finished trial, so that a second call resumes.
         shard: Under torchrun, the processes share the trials. False if they share one model.
@@ -130,6 +133,10 @@ def sweep(
         raise Error("groups must be a list of targets, such as ['24:0-3', '25:8 | 26:8']")
     if score in ("inside", "outside") and zone is None:
         raise Error(f"score={score!r} needs zone=")
+    if steps_per_seed is not None and (
+        replay is None or whole_number("steps_per_seed", steps_per_seed) < 1
+    ):
+        raise Error("steps_per_seed= needs replay=, and must be at least 1")
     options = fill(
         _core.SweepOptions(),
         targets=targets_text("targets", targets),
@@ -149,10 +156,13 @@ def sweep(
         edit_options["stream"] = stream
 
     arguments = (host, generate, streams[0], layout_of(grid, extra))
-    steps = None if replay is None else _core.IndexList(index_text("replay", replay), "replay step")
+    subject = Generations(*arguments)
+    if replay is not None:
+        steps = _core.IndexList(index_text("replay", replay), "replay step")
+        subject = Replays(steps, steps_per_seed, *arguments)
     peers = Peers(shard)
     experiment = Experiment(
-        Generations(*arguments) if steps is None else Replays(steps, *arguments),
+        subject,
         edit_maker(edit, edit_options),
         Scoring(
             None if zone is None else zone_mask_of(zone, 0.5, False, True, None),
@@ -161,6 +171,6 @@ def sweep(
         peers,
         None if quiet or peers.rank > 0 else ProgressLine(),
     )
-    result = experiment.run(options, [] if steps is None else [f"step {steps.text()} replayed"])
+    result = experiment.run(options, subject.describe())
     warn_of(result.remarks.notes)
     return SweepRanking(result)

@@ -32,6 +32,9 @@ class Generations:
         self._layout = layout
         self._structure = host.structure()
 
+    def describe(self) -> list[str]:
+        return []
+
     def head_counts(self) -> dict[int, int] | None:
         return None if self._structure is None else _core.count_heads(self._structure, self._stream)
 
@@ -61,19 +64,29 @@ class Replays(Generations):
 
     steps: _core.IndexList
 
-    def __init__(self, steps: _core.IndexList, host: Host, *others: Any) -> None:
+    def __init__(
+        self, steps: _core.IndexList, steps_per_seed: int | None, host: Host, *others: Any
+    ) -> None:
         if isinstance(host, LtxPipelineHost):
             raise Error("this pipeline frees its model after each stage, so leave out replay=")
         super().__init__(host, *others)
         self.steps = steps
+        self._steps_per_seed = steps_per_seed
         self._tapes: dict[int, list[TapedForward]] = {}
+
+    def describe(self) -> list[str]:
+        each = f", {self._steps_per_seed} a seed" if self._steps_per_seed else ""
+        return [f"step {self.steps.text()} replayed{each}"]
 
     def plain(self, seed: int) -> Outcome:
         tape, _ = self._listen(seed)
-        if not self.steps.resolve(tape.last_step + 1) or not tape.taped:
+        steps = self.steps.resolve(tape.last_step + 1)
+        if count := self._steps_per_seed:
+            steps = [steps[(seed * count + i) % len(steps)] for i in range(count) if steps]
+        self._tapes[seed] = [one for one in tape.taped if one.label["step"] in steps]
+        if not self._tapes[seed]:
             raise Error(f"replay= names none of the steps, which are 0 to {tape.last_step}")
-        self._tapes[seed] = tape.taped
-        return _predictions(tape.taped, tape.forwards)
+        return _predictions(self._tapes[seed], tape.forwards)
 
     def edited(self, seed: int, edits: Edits) -> Outcome:
         tape = Tape(self.steps, self._layout)
