@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
 project(headscope VERSION ${version} LANGUAGES CXX)
 
 option(HEADSCOPE_TESTS "Build the C++ tests and benchmarks" OFF)
+option(HEADSCOPE_FUZZER "With the tests, build the libFuzzer program" OFF)
 option(HEADSCOPE_UNITY "Compile each folder's sources as one" ON)
 option(HEADSCOPE_WERROR "Treat compiler warnings as errors" OFF)
 

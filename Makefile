@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV := .venv/bin
 CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 
-.PHONY: build demo test lint format bench gpu-check gallery clean
+.PHONY: build demo test lint format bench gpu-check gallery fuzz thread-check cross-check clean
 
 build: .venv/ready
 	@scripts/system-packages.sh build
@@ -61,6 +61,17 @@ gpu-check: build
 	$(VENV)/pytest tests/python/test_cuda.py tests/python/test_engines.py
 	$(VENV)/python -m headscope doctor
 	$(VENV)/python benchmarks/gpu.py
+
+FUZZ_SECONDS ?= 600
+fuzz:
+	scripts/sanitize.sh fuzz $(FUZZ_SECONDS)
+
+thread-check:
+	scripts/sanitize.sh threads
+
+cross-check:
+	scripts/cross-check.sh arm
+	scripts/cross-check.sh windows
 
 gallery: build
 	@scripts/system-packages.sh test

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Makes sure that the system packages for one purpose are there: python, build, test or lint.
+# Makes sure that the system packages for one purpose are there, such as build or lint.
 # Installs them where apt is usable, and otherwise says what to install.
 set -euo pipefail
 
@@ -16,7 +16,10 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
     programs=("${CXX:-c++}" cmake ninja git) ;;
   test) packages=(chromium ffmpeg) programs=() ;;
   lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;
-  *) echo "usage: $0 python|build|test|lint" >&2; exit 2 ;;
+  sanitize) packages=(clang libclang-rt-dev llvm) programs=(clang++) ;;
+  arm) packages=(g++-aarch64-linux-gnu qemu-user dpkg-dev) programs=(qemu-aarch64) ;;
+  windows) packages=(g++-mingw-w64-x86-64-posix wine wine64 dpkg-dev) programs=(wine) ;;
+  *) echo "usage: $0 python|build|test|lint|sanitize|arm|windows" >&2; exit 2 ;;
 esac
 
 as_root() {

@@ -130,6 +130,9 @@ class Recorder {
                                               std::optional<Pass> skipped = {});
   void add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept);
 
+  /// In place of `add`, if the profile could not be made. The run will say what it lacks.
+  void add_out_of_memory(const Request& request);
+
   /// What `requests` will give, without taking note of the call.
   [[nodiscard]] std::vector<Request> preview(const CallShape& call,
                                              std::optional<Pass> skipped = {}) const;
@@ -157,12 +160,17 @@ class Recorder {
   /// Marks the run complete. Throws if it has no records.
   void finish();
 
+  /// Removes the files from which a killed capture is recovered. `finish` does so too.
+  void close();
+
   /// The run so far. It is whole after every call, whatever was thrown.
   [[nodiscard]] const std::shared_ptr<Run>& run() const;
 
  private:
   struct State;
 
+  void save_for_rescue();
+  void add_loss(const Request& request, const std::string& sentence);
   void check_grid(const StageOutline& outline);
   void warn_of_non_finite(const Record& record, const Profile& profile, int batch);
 

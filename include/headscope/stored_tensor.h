@@ -2,17 +2,20 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "headscope/tensor.h"
 
 namespace headscope {
 
+class Checksums;
 class SpillFile;
 
 /// An array of a run, wherever it lives: in memory, in a mapped run file, or spilled to disk.
 class StoredTensor {
  public:
-  explicit StoredTensor(Tensor tensor);
+  /// With checksums, each part is checked when it is first loaded.
+  explicit StoredTensor(Tensor tensor, std::shared_ptr<const Checksums> checksums = {});
 
   /// Writes the values to `file` and keeps only their place.
   StoredTensor(const Tensor& tensor, std::shared_ptr<SpillFile> file);
@@ -20,6 +23,10 @@ class StoredTensor {
   [[nodiscard]] DType dtype() const { return tensor_.dtype(); }
   [[nodiscard]] const Shape& shape() const { return tensor_.shape(); }
   [[nodiscard]] int64_t byte_size() const { return tensor_.byte_size(); }
+
+  [[nodiscard]] std::optional<int64_t> spill_offset() const {
+    return file_ ? std::optional(offset_) : std::nullopt;
+  }
 
   /// The values, for reading only.
   [[nodiscard]] Tensor load() const;
@@ -31,9 +38,12 @@ class StoredTensor {
   void replace(Tensor tensor);
 
  private:
+  [[nodiscard]] Tensor verified(Tensor part) const;
+
   Tensor tensor_;  ///< Without data if spilled.
   std::shared_ptr<SpillFile> file_;
   int64_t offset_ = 0;
+  std::shared_ptr<const Checksums> checksums_;
 };
 
 }  // namespace headscope

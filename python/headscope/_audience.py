@@ -16,6 +16,7 @@ from ._backends.pin import Pin
 from ._call import KEEP_MASK_WARNING, Call, looks_like_keep_mask
 from ._core import Error
 from ._options import Names, fill, names_text
+from ._pending import surviving_out_of_memory
 from ._session import Session
 from ._steerer import Steerer
 from ._tape import Tape
@@ -131,8 +132,9 @@ class Audience:
             for session in self._sessions:
                 session.name("backends", [covering[-1].describe(call, backend)])
             for session in self._sessions if call is own and is_whole else ():
-                if (output := session.attend_and_profile(place, call, backend)) is not None:
-                    return output
+                with surviving_out_of_memory():
+                    if (output := session.attend_and_profile(place, call, backend)) is not None:
+                        return output
             return Pin.attend(call, backend)
 
         return attend
@@ -152,11 +154,11 @@ class Audience:
             session.recorder.add_skip(*site)
 
     def prediction(self, modality: _core.Modality, denoised: Tensor) -> None:
-        on_cpu = denoised.cpu()
-        for session in self._sessions:
-            session.recorder.add_prediction(modality, on_cpu)
         for tape in self._tapes if modality is _core.Modality.video else ():
-            tape.denoised = on_cpu
+            tape.denoised = denoised.cpu()
+        with surviving_out_of_memory():
+            for session in self._sessions:
+                session.recorder.add_prediction(modality, denoised.cpu())
 
     def model_returned(self, model: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         for tape in self._tapes:
@@ -212,4 +214,4 @@ def attending(host: Host, member: Member) -> Iterator[Audience]:
                 del _audiences[key]
                 audience.attachment.close()
         if isinstance(member, Session):
-            member.settle()
+            member.close()

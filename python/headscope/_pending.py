@@ -1,8 +1,9 @@
 """Profiles that a device is still computing, so that a capture need not wait at each call."""
 
+import contextlib
 import dataclasses
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from . import _core
 from ._call import Call, compact
@@ -12,6 +13,19 @@ from .hosts import Site
 
 _MAX_BYTES = 256_000_000
 """Of pinned or device memory. Past it, the oldest profile is waited for."""
+
+
+@contextlib.contextmanager
+def surviving_out_of_memory(on_failure: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """The user's generation matters more than its profile."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch has a class for this on CUDA, and only its words on other devices.
+        words = ("out of memory", "can't allocate memory", "not enough memory")
+        if not isinstance(error, MemoryError) and not any(one in str(error) for one in words):
+            raise
+        on_failure()
 
 
 class _KeptSlice:
@@ -60,6 +74,9 @@ class Pending:
         while self._entries and (self._entries[0].is_ready() or self._is_too_large()):
             self._record_oldest()
 
+    def guarding(self, request: _core.Request) -> contextlib.AbstractContextManager[None]:
+        return surviving_out_of_memory(lambda: self._recorder.add_out_of_memory(request))
+
     def make_way_for(self, site: Site) -> None:
         """The recorder numbers a site's further evaluations by the records that it has."""
         while any(entry.site == site for entry in self._entries):
@@ -74,9 +91,10 @@ class Pending:
 
     def _record_oldest(self) -> None:
         entry = self._entries.popleft()
-        slices = [one.on_host() for one in entry.kept]
-        kept = [
-            [call.with_heads([place]).native() for call in slices]
-            for place in range(len(entry.request.qk_heads))
-        ]
-        self._recorder.add(entry.request, entry.profile.result(), kept)
+        with self.guarding(entry.request):
+            slices = [one.on_host() for one in entry.kept]
+            kept = [
+                [call.with_heads([place]).native() for call in slices]
+                for place in range(len(entry.request.qk_heads))
+            ]
+            self._recorder.add(entry.request, entry.profile.result(), kept)

@@ -99,17 +99,23 @@ class Session:
         self._pending.make_way_for(site)
         fused, self._fused = self._fused, None
         for request in self.recorder.requests(place.shape(slices), skipped):
-            rows = _rows_of(request)
-            chosen = [call.with_rows(rows) for call in slices]
-            if fused is not None and fused[0] is slices[0] and fused[1] == rows:
-                profile = fused[2]
-            else:
-                choice = _engines.choose(chosen[0], self._engine)
-                self.name("engines", [_engines.describe(choice)])
-                profile = _engines.start_profile(
-                    chosen, request.options, choice.backend, self._threads
-                )
-            self._pending.add(site, request, profile, chosen)
+            with self._pending.guarding(request):
+                rows = _rows_of(request)
+                chosen = [call.with_rows(rows) for call in slices]
+                is_made = fused is not None and fused[0] is slices[0] and fused[1] == rows
+                profile = fused[2] if fused and is_made else self._start_profile(chosen, request)
+                self._pending.add(site, request, profile, chosen)
+
+    def _start_profile(self, slices: list[Call], request: _core.Request) -> Started:
+        choice = _engines.choose(slices[0], self._engine)
+        self.name("engines", [_engines.describe(choice)])
+        return _engines.start_profile(slices, request.options, choice.backend, self._threads)
+
+    def close(self) -> None:
+        try:
+            self.settle()
+        finally:
+            self.recorder.close()
 
     def settle(self) -> None:
         """Waits for the profiles that a device still has, and records them."""

@@ -8,11 +8,26 @@
 namespace hs = headscope;
 namespace nb = nanobind;
 
+namespace {
+
+/// A message may quote bytes of a file that are not UTF-8, which nanobind would refuse.
+void raise_in_python(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const hs::Error& error) {
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+    PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+  }
+}
+
+}  // namespace
+
 NB_MODULE(_core, module) {
   module.doc() = "Headscope's native core. Private: use the headscope package.";
   nb::set_leak_warnings(false);  // PyTorch keeps users' globals, and runs in them, past exit.
   const nb::exception<hs::Error> error(module, "Error", PyExc_ValueError);
   error.attr("__doc__") = "Bad input, or a file that cannot be read or written.";
+  nb::register_exception_translator(&raise_in_python, error.ptr());
 
   std::vector<std::string_view> metrics;
   metrics.reserve(hs::kMetrics.size());

@@ -97,6 +97,8 @@ void bind_recorder(nb::module_& module) {
              }
              recorder.add(request, profile, heads);
            })
+      .def("add_out_of_memory", &Recorder::add_out_of_memory)
+      .def("close", &Recorder::close)
       .def("wants", &Recorder::wants)
       .def("add_skip", &Recorder::add_skip)
       .def("add_edits", &Recorder::add_edits)

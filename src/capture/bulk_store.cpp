@@ -55,14 +55,20 @@ void BulkStore::check_room(int64_t bytes) const {
   if (to_spill > 0 && to_spill > disk_room()) refuse(bytes);
 }
 
+void BulkStore::check_budgets(int64_t bytes) const {
+  const int64_t to_spill = in_memory_ + bytes - memory_budget_;
+  if (disk_budget_ && to_spill > 0 && on_disk_ + to_spill > *disk_budget_) refuse(bytes);
+}
+
 std::shared_ptr<StoredTensor> BulkStore::store(const Tensor& tensor) {
   const int64_t bytes = tensor.byte_size();
   if (in_memory_ + bytes <= memory_budget_) {
     in_memory_ += bytes;
     return std::make_shared<StoredTensor>(tensor);
   }
-  if (bytes > disk_room()) refuse(bytes);
-  if (!spill_) spill_ = std::make_shared<SpillFile>(folder_);
+  if (disk_budget_ && on_disk_ + bytes > *disk_budget_) refuse(bytes);
+  if (bytes > free_space(folder_)) fail<FileError>("the disk of {} is full", in_quotes(folder_));
+  if (!spill_) spill_ = std::make_shared<SpillFile>(folder_, /*keeps_name=*/true);
   auto stored = std::make_shared<StoredTensor>(tensor, spill_);
   on_disk_ += bytes;
   return stored;

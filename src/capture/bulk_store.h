@@ -22,7 +22,20 @@ class BulkStore {
   /// Throws, with the size and what to lower, unless `bytes` more will fit.
   void check_room(int64_t bytes) const;
 
+  /// As `check_room`, but leaves aside the disk's free space, which others may take at any time.
+  void check_budgets(int64_t bytes) const;
+
+  /// Throws FileError if the disk is full.
   [[nodiscard]] std::shared_ptr<StoredTensor> store(const Tensor& tensor);
+
+  /// The rescue file and the copies that it needs are not counted, so a budget rules them out.
+  [[nodiscard]] bool has_disk_budget() const { return disk_budget_.has_value(); }
+
+  /// Null until something has spilled.
+  [[nodiscard]] const std::shared_ptr<SpillFile>& spill() const { return spill_; }
+
+  /// Puts an array that stays in memory into the spill file too, outside the budgets.
+  [[nodiscard]] StoredTensor spill_copy(const Tensor& tensor) { return {tensor, spill_}; }
 
   /// As `store`, but returns the earlier array if an equal one was stored this way.
   [[nodiscard]] std::shared_ptr<StoredTensor> store_once(const Tensor& tensor);

@@ -9,6 +9,7 @@
 #include "capture/guidance_log.h"
 #include "capture/kept.h"
 #include "capture/map_keeper.h"
+#include "capture/rescue.h"
 #include "capture/run_info.h"
 #include "capture/step_tracker.h"
 #include "core/fail.h"
@@ -91,7 +92,7 @@ struct Recorder::State {
         }
       }
     }
-    store.check_room(bytes);
+    store.check_budgets(bytes);
   }
 
   /// A record's small allocations land beside the host's large, aligned ones. glibc then cannot
@@ -107,16 +108,20 @@ struct Recorder::State {
   Filter filter;
   BulkStore store;
   MapKeeper maps;
+  Rescue rescue{store};
+  std::string leftovers = describe_leftovers(store.folder());
   StepTracker tracker;
   std::shared_ptr<Run> run = std::make_shared<Run>();
   GuidanceLog log{*run, tracker};
   std::set<std::pair<Stream, int>> seen_in_forward;
+  std::map<std::pair<std::string, Stream>, std::vector<int>> lost_in_forward;  ///< Blocks.
   std::set<int> steps_seen;
   std::set<std::string_view> passes_seen;
   std::set<std::string_view> streams_seen;
   int64_t used_before_stage = 0;
   int64_t unreleased = 0;
   int non_finite_sites = 0;
+  bool has_losses = false;
   bool has_all_heads = true;  ///< Otherwise another process may hold all that was asked for.
 };
 
@@ -135,7 +140,12 @@ const std::shared_ptr<Run>& Recorder::run() const {
 }
 
 bool Recorder::begin_forward(const Forward& forward) {
+  const auto present_step = [&] {
+    return std::pair(state_->tracker.stage(), state_->tracker.step());
+  };
+  const auto last_step = present_step();
   const bool new_stage = state_->tracker.advance(forward);
+  if (present_step() != last_step) save_for_rescue();
   if (new_stage) {
     state_->run->stages.push_back(forward.layouts);
     state_->used_before_stage = state_->store.used();
@@ -150,6 +160,19 @@ bool Recorder::begin_forward(const Forward& forward) {
     state_->passes_seen.insert(name_of(pass));
   }
   return new_stage;
+}
+
+void Recorder::save_for_rescue() {
+  try {
+    state_->rescue.save(*run());
+  } catch (const std::exception& error) {
+    warn(fmt::format("if this process is killed, later steps cannot be recovered: {}",
+                     error.what()));
+  }
+}
+
+void Recorder::close() {
+  state_->rescue.close();
 }
 
 std::string Recorder::expect(const StageOutline& outline) {
@@ -171,6 +194,7 @@ std::string Recorder::expect(const StageOutline& outline) {
   if (spilled > 0) {
     text += fmt::format("; {} will spill to {}", format_size(spilled), in_quotes(store.folder()));
   }
+  if (!state_->leftovers.empty()) text += "; " + std::exchange(state_->leftovers, {});
   return text;
 }
 
@@ -242,19 +266,33 @@ void Recorder::add(const Request& request, const Profile& profile,
     record.queries = request.call.queries;
     record.keys = request.call.keys;
     record.heads = numbers_of(profile.heads, request.call);
-    record.qk_heads = numbers_of(request.qk_heads, request.call);
-    record.v_heads = numbers_of(request.v_heads, request.call);
     record.arrays[arrays::kMetrics] =
         std::make_shared<StoredTensor>(profile.metrics[batch].clone());
     if (profile.errors) {
       record.arrays[arrays::kErrors] =
           std::make_shared<StoredTensor>((*profile.errors)[batch].clone());
     }
-    if (!kept.empty()) store_kept(kept, batch, state_->store, record);
     warn_of_non_finite(record, profile, batch);
-    state_->maps.insert(std::move(record), profile, batch, *run());
+    try {
+      Record whole = record;
+      whole.qk_heads = numbers_of(request.qk_heads, request.call);
+      whole.v_heads = numbers_of(request.v_heads, request.call);
+      if (!kept.empty()) store_kept(kept, batch, state_->store, whole);
+      state_->maps.insert(std::move(whole), profile, batch, *run());
+    } catch (const FileError& error) {
+      run()->records.emplace(request.rows[batch], std::move(record));
+      add_loss(request, fmt::format("{}, so the run has only the metrics of", error.what()));
+    }
   }
   state_->keep_heap_small(request.call);
+}
+
+void Recorder::add_out_of_memory(const Request& request) {
+  add_loss(request, "the profiler ran out of memory, so the run lacks");
+}
+
+void Recorder::add_loss(const Request& request, const std::string& sentence) {
+  state_->lost_in_forward[{sentence, request.call.stream}].push_back(request.call.block);
 }
 
 void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, int batch) {
@@ -319,6 +357,11 @@ void Recorder::add_guidance_note(const std::string& note) {
 }
 
 void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) {
+  for (const auto& [loss, blocks] : std::exchange(state_->lost_in_forward, {})) {
+    warn(fmt::format("{} {} block {} at step {} of stage {}", loss.first, name_of(loss.second),
+                     format_indices(blocks), state_->tracker.step(), state_->tracker.stage()));
+    state_->has_losses = true;
+  }
   if (!state_->wants_forward()) return;
   std::map<Stream, std::vector<int>> missed;
   for (const auto& [stream, block] : expected) {
@@ -344,6 +387,7 @@ void Recorder::describe(std::string_view info) {
 
 void Recorder::finish() {
   State& state = *state_;
+  close();
   state.log.finish();
   if (run()->stages.empty()) {
     fail(
@@ -357,7 +401,7 @@ void Recorder::finish() {
         "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
         "transformers: attn_implementation='sdpa')");
   }
-  if (run()->records.empty() && state.has_all_heads) {
+  if (run()->records.empty() && state.has_all_heads && !state.has_losses) {
     fail(
         "nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
         "or streams=",
@@ -367,7 +411,7 @@ void Recorder::finish() {
   const auto keeps = [](const auto& entry) { return !entry.second.qk_heads.empty(); };
   const bool asked_to_keep =
       !state.filter.keep_qk.entries().empty() || !state.filter.keep_qkv.entries().empty();
-  if (asked_to_keep && state.has_all_heads &&
+  if (asked_to_keep && state.has_all_heads && !state.has_losses &&
       std::none_of(run()->records.begin(), run()->records.end(), keeps)) {
     warn("no q or k was kept: keep_steps names no step that was recorded");
   }

@@ -1,9 +1,6 @@
 #include "core/text.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
-#include <cstdint>
 #include <charconv>
 
 namespace headscope {
@@ -78,41 +75,21 @@ bool remove_prefix(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-namespace {
-
-/// The bytes of the UTF-8 character that starts the text, or 0 if there is none.
-size_t character_size(std::string_view text) {
-  const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
-  const size_t size = std::countl_one(byte(0));
-  if (size == 0) return 1;
-  if (size == 1 || size > 4 || size > text.size()) return 0;
-  uint32_t code = byte(0) & (0x7FU >> size);
-  for (size_t i = 1; i < size; ++i) {
-    if ((byte(i) & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte(i) & 0x3FU);
-  }
-  constexpr std::array<uint32_t, 3> kLowest = {0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code >= kLowest.at(size - 2) && code <= 0x10FFFF && !is_surrogate ? size : 0;
-}
-
-}  // namespace
-
-std::string excerpt(std::string_view text, size_t limit) {
-  std::string result;
-  while (!text.empty()) {
-    const size_t size = character_size(text);
-    const size_t taken = std::max<size_t>(size, 1);
-    if (result.size() + taken > limit) return result + "...";
-    const bool is_control = static_cast<unsigned char>(text.front()) < ' ';
-    result += size == 0 ? "?" : is_control ? " " : text.substr(0, size);
-    text.remove_prefix(taken);
-  }
-  return result;
-}
-
 bool is_utf16(std::string_view text) {
   return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+}
+
+std::string excerpt(std::string_view text, size_t limit) {
+  const auto continues_character = [](char byte) { return (byte & 0xC0) == 0x80; };
+  size_t length = std::min(limit, text.size());
+  while (length < text.size() && length > 0 && continues_character(text[length])) {
+    --length;
+  }
+  std::string result(text.substr(0, length));
+  for (char& letter : result) {
+    if (static_cast<unsigned char>(letter) < ' ') letter = ' ';
+  }
+  return length < text.size() ? result + "..." : result;
 }
 
 }  // namespace headscope

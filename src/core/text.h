@@ -32,7 +32,7 @@ bool remove_prefix(std::string_view& text, std::string_view prefix);
 /// Whether it starts with the mark that Windows tools give such files.
 [[nodiscard]] bool is_utf16(std::string_view text);
 
-/// Someone else's text, cut short, as valid UTF-8 without control characters, for a message.
+/// Someone else's text, cut short and without control characters, for a one-line message.
 [[nodiscard]] std::string excerpt(std::string_view text, size_t limit = 60);
 
 }  // namespace headscope

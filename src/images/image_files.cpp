@@ -11,19 +11,15 @@
 #include "images/frames.h"
 #include "images/stb.h"
 #include "store/file.h"
+#include "store/limits.h"
 
 namespace headscope {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMaxImagePixels = 64'000'000;
-
 Tensor read_image(const fs::path& path) {
-  const MappedFile file = map_file(path);
-  return decode_image(
-      {reinterpret_cast<const char*>(file.data.get()), static_cast<size_t>(file.size)},
-      in_quotes(path));
+  return decode_image(map_file(path).text(), in_quotes(path));
 }
 
 /// A name with its numbers padded, so that plain order is natural order.
@@ -74,9 +70,9 @@ Tensor decode_image(std::string_view file, const std::string& name) {
     fail<FileError>("{} is not a PNG or JPEG image; for a video, give a folder of its frames",
                     name);
   }
-  if (int64_t{width} * height > kMaxImagePixels) {
+  if (int64_t{width} * height > limits::kImagePixels) {
     fail<FileError>("{} has {} x {} pixels, over the limit of {} million; scale it down", name,
-                    width, height, kMaxImagePixels / 1'000'000);
+                    width, height, limits::kImagePixels / 1'000'000);
   }
   // Always with alpha: the channel count that stb reports leaves out a transparent colour.
   constexpr int kChannels = 4;

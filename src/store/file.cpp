@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/fail.h"
+#include "core/numbers.h"
 #include "core/paths.h"
 #include "store/platform.h"
 
@@ -24,9 +25,9 @@ namespace fs = std::filesystem;
   fail_to(action, path, error);
 }
 
-fs::path unique_name(std::string_view suffix) {
+fs::path unique_name(std::string_view prefix, std::string_view suffix) {
   std::random_device random;
-  return fmt::format(".headscope-{:08x}{:08x}{}", random(), random(), suffix);
+  return fmt::format("{}-{:08x}{:08x}{}", prefix, random(), random(), suffix);
 }
 
 bool write_all(std::FILE* file, std::span<const std::byte> bytes) {
@@ -69,7 +70,7 @@ AtomicFile::AtomicFile(fs::path path) : path_(std::move(path)) {
     fs::path target = fs::canonical(path_, error);
     if (!error) path_ = std::move(target);
   }
-  temporary_ = path_.parent_path() / unique_name(".tmp");
+  temporary_ = path_.parent_path() / unique_name(".headscope", ".tmp");
   file_.reset(platform::create(temporary_, /*transient=*/false));
   if (!file_) fail_to("write", path_);
 }
@@ -102,19 +103,32 @@ void append_to_file(const fs::path& path, std::string_view text) {
   }
 }
 
-SpillFile::SpillFile(fs::path folder) : folder_(std::move(folder)) {
+SpillFile::SpillFile(fs::path folder, bool keeps_name)
+    : folder_(std::move(folder)),
+      path_(fs::absolute(folder_) / unique_name(keeps_name ? "capture" : ".headscope", ".spill")) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) fail_to("create the spill folder", folder_, error);
-  file_.reset(platform::create(folder_ / unique_name(".spill"), /*transient=*/true));
+  file_.reset(platform::create(path_, /*transient=*/!keeps_name));
   if (!file_) fail_to("spill to", folder_);
   // Unbuffered, so that a full disk shows at the write that it spoils.
   static_cast<void>(std::setvbuf(file_.get(), nullptr, _IONBF, 0));
 }
 
+SpillFile::~SpillFile() {
+  file_.reset();
+  remove_name();  // Windows refuses while the file is open.
+}
+
+void SpillFile::remove_name() {
+  std::error_code ignored;
+  fs::remove(path_, ignored);
+}
+
 int64_t SpillFile::append(std::span<const std::byte> bytes) {
+  constexpr int64_t kAlignment = 8;  // For reading by memory map.
   std::unique_lock lock(mutex_);
-  const int64_t offset = std::exchange(size_, size_ + std::ssize(bytes));
+  const int64_t offset = std::exchange(size_, size_ + round_up(std::ssize(bytes), kAlignment));
   lock.unlock();
   write(offset, bytes);
   return offset;
@@ -122,15 +136,14 @@ int64_t SpillFile::append(std::span<const std::byte> bytes) {
 
 void SpillFile::write(int64_t offset, std::span<const std::byte> bytes) {
   const std::lock_guard lock(mutex_);
-  if (!platform::seek(file_.get(), offset) || !write_all(file_.get(), bytes)) {
+  if (!platform::write_at(file_.get(), offset, bytes)) {
     fail_to("spill to", folder_);
   }
 }
 
 void SpillFile::read(int64_t offset, std::span<std::byte> bytes) {
   const std::lock_guard lock(mutex_);
-  if (!platform::seek(file_.get(), offset) ||
-      std::fread(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) {
+  if (!platform::read_at(file_.get(), offset, bytes)) {
     fail_to("read back what was spilled to", folder_);
   }
 }

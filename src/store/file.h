@@ -53,10 +53,17 @@ class AtomicFile {
 /// The text is on disk when this returns.
 void append_to_file(const std::filesystem::path& path, std::string_view text);
 
-/// Scratch space on disk, which goes away when it is closed or the process dies.
+/// Scratch space on disk, which goes away when it is closed.
 class SpillFile {
  public:
-  explicit SpillFile(std::filesystem::path folder);
+  /// It also goes when the process dies, unless it is to keep its name until `remove_name`.
+  explicit SpillFile(std::filesystem::path folder, bool keeps_name = false);
+  ~SpillFile();
+  SpillFile(const SpillFile&) = delete;
+  SpillFile& operator=(const SpillFile&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  void remove_name();
 
   /// Returns the offset of the bytes.
   int64_t append(std::span<const std::byte> bytes);
@@ -65,6 +72,7 @@ class SpillFile {
 
  private:
   std::filesystem::path folder_;
+  std::filesystem::path path_;
   std::mutex mutex_;
   FileHandle file_;
   int64_t size_ = 0;

@@ -19,7 +19,11 @@ namespace headscope::platform {
 [[nodiscard]] std::FILE* open_to_append(const std::filesystem::path& path);
 
 [[nodiscard]] bool sync(std::FILE* file);
-[[nodiscard]] bool seek(std::FILE* file, int64_t offset);
+
+/// For an unbuffered file, one thread at a time. They leave alone the position, which a forked
+/// process shares.
+[[nodiscard]] bool read_at(std::FILE* file, int64_t offset, std::span<std::byte> bytes);
+[[nodiscard]] bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes);
 
 /// Hands freed heap pages back to the system, where the allocator would sit on them.
 void release_freed_memory();

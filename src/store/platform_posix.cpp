@@ -50,8 +50,29 @@ bool sync(std::FILE* file) {
   return fsync(fileno(file)) == 0 || errno == EINVAL;  // Some file systems have nothing to sync.
 }
 
-bool seek(std::FILE* file, int64_t offset) {
-  return fseeko(file, offset, SEEK_SET) == 0;
+namespace {
+
+/// One call may move only a part.
+template <typename Byte, typename Move>
+bool move_all(std::FILE* file, int64_t offset, std::span<Byte> bytes, Move move) {
+  while (!bytes.empty()) {
+    const ssize_t moved = move(fileno(file), bytes.data(), bytes.size(), offset);
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved <= 0) return false;
+    bytes = bytes.subspan(moved);
+    offset += moved;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool read_at(std::FILE* file, int64_t offset, std::span<std::byte> bytes) {
+  return move_all(file, offset, bytes, pread);
+}
+
+bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes) {
+  return move_all(file, offset, bytes, pwrite);
 }
 
 void release_freed_memory() {

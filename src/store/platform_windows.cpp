@@ -45,8 +45,14 @@ bool sync(std::FILE* file) {
   return _commit(_fileno(file)) == 0;
 }
 
-bool seek(std::FILE* file, int64_t offset) {
-  return _fseeki64(file, offset, SEEK_SET) == 0;
+bool read_at(std::FILE* file, int64_t offset, std::span<std::byte> bytes) {
+  return _fseeki64(file, offset, SEEK_SET) == 0 &&
+         std::fread(bytes.data(), 1, bytes.size(), file) == bytes.size();
+}
+
+bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes) {
+  return _fseeki64(file, offset, SEEK_SET) == 0 &&
+         std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
 }
 
 void release_freed_memory() {}

@@ -3,8 +3,10 @@
 #include <array>
 #include <optional>
 
+#include "core/fail.h"
 #include "headscope/run.h"
 #include "store/json.h"
+#include "store/limits.h"
 
 /// What the writer and the reader of run files agree on; see docs/run-format.md.
 namespace headscope::run_format {
@@ -14,6 +16,7 @@ inline constexpr const char* kIndexKey = "headscope_index";
 inline constexpr const char* kRecordsTensor = "records";
 inline constexpr const char* kRecordValuesTensor = "record_values";
 inline constexpr const char* kOwnersSuffix = ".owners";
+inline constexpr const char* kChecksumsSuffix = ".crc";
 
 enum Column {
   kStage,
@@ -47,6 +50,9 @@ enum ValueColumn { kSigma, kScale, kValueColumnCount };
   const auto [before, after] = json.value("extra", std::array<int64_t, 2>{});
   const TokenLayout layout{frames, rows, columns, before, after};
   layout.validate();
+  if (layout.tokens() > limits::kTokens) {
+    fail("its grid has {} tokens, over the limit of {}", layout.tokens(), limits::kTokens);
+  }
   return layout;
 }
 

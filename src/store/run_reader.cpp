@@ -4,8 +4,10 @@
 #include "core/paths.h"
 #include "headscope/run.h"
 #include "store/arrays.h"
+#include "store/checksums.h"
 #include "store/run_format.h"
 #include "store/safetensors.h"
+#include "store/spill_reference.h"
 #include "store/traces.h"
 
 namespace headscope {
@@ -40,7 +42,7 @@ void check_version(const SafetensorsFile& file, const std::filesystem::path& pat
 
 void check_not_pickled(const std::filesystem::path& path) {
   const MappedFile file = map_file(path);
-  const std::string_view bytes(reinterpret_cast<const char*>(file.data.get()), file.size);
+  const std::string_view bytes = file.text();
   constexpr size_t kFirstEntry = 1024;
   const bool is_archive = bytes.starts_with("PK\x03\x04") &&
                           bytes.substr(0, kFirstEntry).find(".pkl") != std::string_view::npos;
@@ -51,19 +53,40 @@ void check_not_pickled(const std::filesystem::path& path) {
       in_quotes(path), in_quotes(path));
 }
 
-Tensor aligned_tensor(const SafetensorsFile& file, const std::string& name) {
-  Tensor mapped = file.tensor(name);
-  const bool aligned = reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0;
-  return aligned ? mapped : mapped.clone();
+Tensor aligned(const Tensor& mapped) {
+  const bool is_aligned = reinterpret_cast<uintptr_t>(mapped.data()) % size_of(mapped.dtype()) == 0;
+  return is_aligned ? mapped : mapped.clone();
+}
+
+/// The parts of one tensor, with the checksums that the file has for them, if any.
+std::vector<std::shared_ptr<StoredTensor>> with_checksums(const SafetensorsFile& file,
+                                                          const std::string& name,
+                                                          const std::vector<Tensor>& parts) {
+  std::optional<Tensor> sums;
+  if (file.contains(name + format::kChecksumsSuffix) && !parts.empty()) {
+    sums = aligned(file.tensor(name + format::kChecksumsSuffix));
+    const Shape expected = {std::ssize(parts), Checksums::count_for(parts.front().byte_size())};
+    require(sums->dtype() == DType::kInt32 && sums->shape() == expected,
+            "the checksums of '" + excerpt(name) + "' have the wrong shape");
+  }
+  const auto complaint = std::make_shared<const std::string>(
+      fmt::format("{} is damaged: tensor '{}' fails its checksum; copy or capture it again",
+                  in_quotes(file.path()), excerpt(name)));
+  std::vector<std::shared_ptr<StoredTensor>> stored;
+  for (int64_t i = 0; i < std::ssize(parts); ++i) {
+    auto checksums = sums ? std::make_shared<Checksums>((*sums)[i], complaint) : nullptr;
+    stored.push_back(std::make_shared<StoredTensor>(parts[i], std::move(checksums)));
+  }
+  return stored;
 }
 
 /// Later releases may append columns.
 Tensor read_table(const SafetensorsFile& file, const std::string& name, DType dtype,
                   int64_t columns) {
-  Tensor table = aligned_tensor(file, name);
+  const Tensor table = aligned(file.tensor(name));
   require(table.dtype() == dtype && table.shape().size() == 2 && table.shape()[1] >= columns,
           "table '" + excerpt(name) + "' has the wrong shape");
-  return table;
+  return with_checksums(file, name, {table}).front()->load();
 }
 
 Record read_record(std::span<const int32_t> row, std::span<const double> values,
@@ -74,6 +97,9 @@ Record read_record(std::span<const int32_t> row, std::span<const double> values,
               row[format::kStage] < stages && row[format::kPass] < std::ssize(kPassNames) &&
               row[format::kStream] < std::ssize(kStreamNames) && last_list < std::ssize(head_lists),
           "a record holds a number out of range");
+  if (std::max(row[format::kQueries], row[format::kKeys]) > limits::kTokens) {
+    fail("a record has more tokens than the limit of {}", limits::kTokens);
+  }
   Record record;
   record.site = {.stage = row[format::kStage],
                  .step = row[format::kStep],
@@ -107,29 +133,41 @@ std::vector<Record> read_records(const SafetensorsFile& file, const Json& index,
       read_table(file, format::kRecordValuesTensor, DType::kFloat64, format::kValueColumnCount);
   require(values.shape()[0] == table.shape()[0], "its two record tables differ in length");
   std::vector<Record> records;
+  int64_t heads = 0;
   for (int64_t i = 0; i < table.shape()[0]; ++i) {
-    records.push_back(read_record(table.values<const int32_t>({i}),
-                                  values.values<const double>({i}), head_lists, stages));
+    const Record& record = records.emplace_back(read_record(
+        table.values<const int32_t>({i}), values.values<const double>({i}), head_lists, stages));
+    heads += std::ssize(record.heads) + std::ssize(record.qk_heads) + std::ssize(record.v_heads);
+    if (heads > limits::kRecordedHeads) {
+      fail("its records have more heads than the limit of {}", limits::kRecordedHeads);
+    }
   }
   return records;
 }
 
 void attach_arrays(const SafetensorsFile& file, const std::string& tensor_name,
-                   const std::string& array_name, std::vector<Record>& records) {
-  const Tensor stack = aligned_tensor(file, tensor_name);
+                   std::string_view array_name, std::vector<Record>& records) {
+  const Tensor stack = aligned(file.tensor(tensor_name));
   const Tensor owners = read_table(file, tensor_name + format::kOwnersSuffix, DType::kInt32, 2);
   require(!stack.shape().empty() && stack.shape()[0] <= owners.shape()[0],
           "an array belongs to no record");
-  std::vector<std::shared_ptr<StoredTensor>> slots;
+  std::vector<Tensor> parts;
   for (int64_t slot = 0; slot < stack.shape()[0]; ++slot) {
-    slots.push_back(std::make_shared<StoredTensor>(stack[slot]));
+    parts.push_back(stack[slot]);
+  }
+  auto slots = with_checksums(file, tensor_name, parts);
+  if (remove_prefix(array_name, spill_reference::kPrefix)) {
+    const MappedFile spill = map_file(spill_reference::spill_beside(file.path()));
+    for (std::shared_ptr<StoredTensor>& slot : slots) {
+      slot = std::make_shared<StoredTensor>(aligned(spill_reference::resolve(slot->load(), spill)));
+    }
   }
   for (int64_t i = 0; i < owners.shape()[0]; ++i) {
     const int32_t record = owners.values<const int32_t>({i})[0];
     const int32_t slot = owners.values<const int32_t>({i})[1];
     require(record >= 0 && record < std::ssize(records) && slot >= 0 && slot < std::ssize(slots),
             "an array belongs to no record");
-    records[record].arrays[array_name] = slots[slot];
+    records[record].arrays[std::string(array_name)] = slots[slot];
   }
 }
 

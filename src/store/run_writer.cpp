@@ -4,6 +4,7 @@
 #include "core/fail.h"
 #include "core/paths.h"
 #include "headscope/run.h"
+#include "store/checksums.h"
 #include "store/run_format.h"
 #include "store/safetensors.h"
 #include "store/traces.h"
@@ -59,6 +60,17 @@ void write_columns(const Record& record, HeadListNumbers& head_lists, std::span<
   row[format::kVHeads] = head_lists.number(record.v_heads);
 }
 
+/// A row for each of the tensor's parts, which are of one size.
+TensorParts checksums_of(const TensorParts& tensor, const Progress& progress) {
+  const int64_t chunks = Checksums::count_for(tensor.parts.front()->byte_size());
+  const Tensor sums(DType::kInt32, {std::ssize(tensor.parts), chunks});
+  for (int64_t i = 0; i < std::ssize(tensor.parts); ++i) {
+    if (progress) progress(0);
+    Checksums::compute(tensor.parts[i]->load().bytes(), sums.values<uint32_t>({i}));
+  }
+  return TensorParts::whole(tensor.name + format::kChecksumsSuffix, sums);
+}
+
 }  // namespace
 
 void check_run_output(const std::filesystem::path& path) {
@@ -98,6 +110,9 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
     const Tensor owners(DType::kInt32, {std::ssize(stack.owners) / 2, 2});
     std::copy(stack.owners.begin(), stack.owners.end(), owners.values<int32_t>().begin());
     tensors.push_back(TensorParts::whole(tensor_name + format::kOwnersSuffix, owners));
+  }
+  for (size_t i = 0, count = tensors.size(); i < count; ++i) {
+    tensors.push_back(checksums_of(tensors[i], progress));
   }
 
   const Json index = {{"info", parse_json(run.info)},

@@ -9,6 +9,7 @@
 #include "core/numbers.h"
 #include "core/paths.h"
 #include "store/json.h"
+#include "store/limits.h"
 
 namespace headscope {
 namespace {
@@ -16,27 +17,26 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr int64_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 /// In the order of DType.
 constexpr std::array<std::string_view, 6> kDTypeCodes = {"BOOL", "I32", "F16",
                                                          "BF16", "F32", "F64"};
 
-/// Whether a shape holds exactly `bytes`, worked out so that nothing can overflow.
-bool fills(const Shape& shape, DType dtype, int64_t bytes) {
-  double size = static_cast<double>(size_of(dtype));
+}  // namespace
+
+std::optional<int64_t> safe_byte_size(const Shape& shape, DType dtype) {
+  if (std::ssize(shape) > limits::kAxes) return std::nullopt;
+  auto size = static_cast<double>(size_of(dtype));
   for (const int64_t extent : shape) {
     size *= static_cast<double>(std::max<int64_t>(extent, 1));
-    if (extent < 0 || size > 0x1p53) return false;
+    if (extent < 0 || size > 0x1p53) return std::nullopt;
   }
-  return element_count(shape) * size_of(dtype) == bytes;
+  return element_count(shape) * size_of(dtype);
 }
-
-}  // namespace
 
 SafetensorsFile::SafetensorsFile(std::filesystem::path path)
     : path_(std::move(path)), file_(map_file(path_)) {
-  const std::string_view bytes(reinterpret_cast<const char*>(file_.data.get()), file_.size);
+  const std::string_view bytes = file_.text();
   if (file_.size <= kLengthBytes || bytes[kLengthBytes] != '{') {
     const char* advice = bytes.starts_with("PK") ? "it looks like a torch.save or .npz archive"
                          : bytes.empty()         ? "it is empty"
@@ -45,9 +45,13 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path)
   }
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), kLengthBytes);
-  if (length > std::min<uint64_t>(kMaxHeaderBytes, file_.size - kLengthBytes)) {
+  if (length > static_cast<uint64_t>(file_.size - kLengthBytes)) {
     fail<FileError>("{} is cut short or damaged: its header needs {} bytes; copy or write it again",
                     in_quotes(path_), length);
+  }
+  if (length > limits::kHeaderBytes) {
+    fail<FileError>("{} has a header of {} bytes, over the limit of {}; is it what it seems?",
+                    in_quotes(path_), length, limits::kHeaderBytes);
   }
   data_offset_ = kLengthBytes + static_cast<int64_t>(length);
   try {
@@ -60,6 +64,10 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path)
 
 void SafetensorsFile::read_header(std::string_view text) {
   const Json header = parse_json(text);
+  if (std::ssize(header) > limits::kTensors) {
+    fail<FileError>("{} has {} tensors, over the limit of {}; is it what it seems?",
+                    in_quotes(path_), header.size(), limits::kTensors);
+  }
   for (const auto& [name, value] : header.items()) {
     if (name == "__metadata__") {
       if (!value.is_null()) value.get_to(metadata_);
@@ -97,7 +105,7 @@ Tensor SafetensorsFile::tensor(const std::string& name) const {
          excerpt(name), in_quotes(path_), excerpt(entry.dtype));
   }
   const auto dtype = static_cast<DType>(*code);
-  if (!fills(entry.shape, dtype, entry.end - entry.begin)) {
+  if (safe_byte_size(entry.shape, dtype) != entry.end - entry.begin) {
     fail<FileError>("{} is damaged: the shape of tensor '{}' does not match its size",
                     in_quotes(path_), excerpt(name));
   }

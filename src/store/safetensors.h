@@ -21,6 +21,7 @@ class SafetensorsFile {
  public:
   explicit SafetensorsFile(std::filesystem::path path);
 
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   [[nodiscard]] std::vector<std::string> names() const;
@@ -44,6 +45,9 @@ class SafetensorsFile {
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
 };
+
+/// For a shape that a file claims. Empty if it is negative or absurdly large.
+[[nodiscard]] std::optional<int64_t> safe_byte_size(const Shape& shape, DType dtype);
 
 /// Empty unless a whole safetensors file is there.
 [[nodiscard]] std::optional<Metadata> existing_metadata(const std::filesystem::path& path);

@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "headscope/selectors.h"
+#include "store/limits.h"
 
 namespace headscope::run_format {
 namespace {
@@ -18,19 +19,24 @@ double number_in(const Json& json) {
   return json.is_null() ? kNaN : json.get<double>();
 }
 
-std::vector<int> blocks_in(const Json& text) {
-  constexpr int64_t kMaxBlocks = 10'000;
-  return IndexList(text.get<std::string>(), "block").resolve(kMaxBlocks);
-}
-
-PassTrace read_trace(const Json& json) {
+/// `entries` counts the blocks and heads of all traces so far.
+PassTrace read_trace(const Json& json, int64_t& entries) {
+  const auto blocks_in = [&](const Json& text, int64_t heads) {
+    constexpr int64_t kMaxBlocks = 10'000;
+    std::vector<int> blocks = IndexList(text.get<std::string>(), "block").resolve(kMaxBlocks);
+    entries += std::ssize(blocks) * (1 + heads);
+    if (entries > limits::kTraceEntries) {
+      fail("its traces have more entries than the limit of {}", limits::kTraceEntries);
+    }
+    return blocks;
+  };
   PassTrace trace{.sigma = number_in(json.at("sigma")), .edited = json.at("edited").get<bool>()};
   for (const auto& [stream, text] : json.at("ran").items()) {
-    const std::vector<int> blocks = blocks_in(text);
+    const std::vector<int> blocks = blocks_in(text, 0);
     trace.ran[stream_named(stream)] = {blocks.begin(), blocks.end()};
   }
   for (const Json& skip : json.at("skipped")) {
-    for (const int block : blocks_in(skip.at(1))) {
+    for (const int block : blocks_in(skip.at(1), 1 + std::ssize(skip.at(2)))) {
       skip.at(2).get_to(trace.skipped[{stream_named(skip.at(0)), block}]);
     }
   }
@@ -71,6 +77,7 @@ Json traces_to_json(const Run& run) {
 
 void read_traces(const Json& guidance, Run& run) {
   guidance.at("notes").get_to(run.guidance_notes);
+  int64_t entries = 0;
   for (const Json& json : guidance.at("traces")) {
     const Moment moment{json.at("stage").get<int>(), json.at("step").get<int>(),
                         json.at("evaluation").get<int>(),
@@ -78,7 +85,7 @@ void read_traces(const Json& guidance, Run& run) {
     if (std::min({moment.stage, moment.step, moment.evaluation}) < 0) {
       fail("a trace is out of range");
     }
-    run.traces[moment] = read_trace(json);
+    run.traces[moment] = read_trace(json, entries);
   }
 }
 

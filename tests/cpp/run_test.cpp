@@ -1,5 +1,5 @@
 // Recording, saving and reading back, with no Python involved.
-#include <fstream>
+#include <cstring>
 #include <sstream>
 
 #include "cases.h"
@@ -29,16 +29,6 @@ headscope::Run record(const CaptureOptions& options, int steps) {
   }
   recorder.finish();
   return *recorder.run();
-}
-
-std::string read_file(const fs::path& path) {
-  std::ostringstream bytes;
-  bytes << std::ifstream(path, std::ios::binary).rdbuf();
-  return bytes.str();
-}
-
-void write_file(const fs::path& path, const std::string& bytes) {
-  std::ofstream(path, std::ios::binary) << bytes;
 }
 
 TEST(RunFile, HoldsWhatWasRecorded) {
@@ -120,6 +110,21 @@ TEST(RunFile, DamageGivesAnErrorOrARunButNeverACrash) {
     }
   }
   EXPECT_GT(refused, 1000);
+}
+
+TEST(RunFile, DamageToAnyByteOfATensorIsCaughtWhenItIsRead) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "run";
+  save_run(record({.keep_qkv = "3:1"}, 1), path);
+  const std::string whole = read_file(path);
+  uint64_t header = 0;
+  std::memcpy(&header, whole.data(), sizeof(header));
+  for (size_t place = sizeof(header) + header; place < whole.size(); ++place) {
+    std::string damaged = whole;
+    damaged[place] = static_cast<char>(damaged[place] ^ (1 << (place % 8)));
+    write_file(path, damaged);
+    expect_error([&] { save_run(load_run(path), folder.path() / "copy"); }, "fails its checksum");
+  }
 }
 
 TEST(RunFile, ANewerFormatSaysSo) {

@@ -4,6 +4,8 @@
 
 #include <cmath>
 #include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include "core/convert.h"
 
@@ -97,6 +99,20 @@ std::optional<std::filesystem::path> golden_folder() {
     if (std::filesystem::exists(folder)) return folder;
   }
   return std::nullopt;
+}
+
+std::filesystem::path fixture(std::string_view name) {
+  return std::filesystem::path(HEADSCOPE_SOURCE_DIR) / "tests" / "fixtures" / name;
+}
+
+std::string read_file(const std::filesystem::path& path) {
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  return bytes.str();
+}
+
+void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
 }
 
 TemporaryFolder::TemporaryFolder()

@@ -43,6 +43,10 @@ inline constexpr const char* kNoGoldens =
 
 [[nodiscard]] std::optional<std::filesystem::path> golden_folder();
 
+[[nodiscard]] std::filesystem::path fixture(std::string_view name);
+[[nodiscard]] std::string read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::string_view bytes);
+
 class TemporaryFolder {
  public:
   TemporaryFolder();

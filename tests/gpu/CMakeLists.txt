@@ -1,6 +1,6 @@
 # The tests of the cuda engine: on an emulated GPU, and on a real one if there is one.
 add_library(headscope_cuda_cases OBJECT cuda_test.cpp)
-target_link_libraries(headscope_cuda_cases PUBLIC headscope_test_support)
+target_link_libraries(headscope_cuda_cases PUBLIC headscope_test_support GTest::gtest_main)
 
 if(HEADSCOPE_HAS_CUDA)
   add_executable(headscope_gpu_tests)

@@ -1,0 +1,168 @@
+#include "fuzz_targets.h"
+
+#include <cstring>
+#include <sstream>
+
+#include "store/safetensors.h"
+#include "support.h"
+
+namespace headscope::testing {
+namespace {
+
+using Path = std::filesystem::path;
+
+/// A safetensors file as its header, a newline and its data, so that a mutation may change the
+/// header's length.
+std::string unframed(const Path& path) {
+  const std::string file = read_file(path);
+  uint64_t length = 0;
+  std::memcpy(&length, file.data(), sizeof(length));
+  return file.substr(sizeof(length), length) + '\n' + file.substr(sizeof(length) + length);
+}
+
+/// The other way round. Input of any other form is written as it is.
+Path write_framed(std::string_view input, const Path& scratch) {
+  std::string file(input);
+  if (const uint64_t length = input.find('\n'); input.starts_with('{') && length < input.size()) {
+    file.erase(length, 1).insert(0, reinterpret_cast<const char*>(&length), sizeof(length));
+  }
+  write_file(scratch / "input", file);
+  return scratch / "input";
+}
+
+template <typename... Actions>
+void try_each(const Actions&... actions) {
+  const auto attempt = [](const auto& action) {
+    try {
+      static_cast<void>(action());
+    } catch (const Error&) {
+      // A refusal is a right answer; the others are still tried.
+    }
+  };
+  (attempt(actions), ...);
+}
+
+void print(const Table& table) {
+  std::ostringstream text;
+  write_table(table, TableFormat::kText, text);
+}
+
+std::vector<std::string> run_seeds() {
+  return {unframed(fixture("format1.safetensors")), unframed(fixture("format1-ltx.safetensors")),
+          read_file(fixture("format1.safetensors"))};
+}
+
+void use_run(std::string_view input, const Path& scratch) {
+  const Run run = load_run(write_framed(input, scratch));
+  const ZoneMask left{.shape = Box{.right = 0.5}};
+  try_each([&] { return describe_run(run); }, [&] { print(metrics_table(run)); },
+           [&] { return guidance_findings(run); }, [&] { print(find_roles(run).table()); },
+           [&] { return rank_zone(run, left, {.mode = "both"}); },
+           [&] { return point_probe(run, parse_point("1"), {}); },
+           [&] { return word_maps(run, {}, {}); }, [&] { return compare(run, run, kEntropy); },
+           [&] {
+             return merge_runs({&run, &run});
+           });
+  if (input.size() % 8 != 0) return;  // These take longer.
+  try_each([&] { return plot_grid(maps_of_view(run, "diff")).svg(); },
+           [&] { return plot_evolution(run, kTube).svg(); },
+           [&] { write_report(run, scratch / "report.html"); },
+           [&] { save_run(run, scratch / "copy"); });
+}
+
+std::vector<std::string> tensor_seeds() {
+  const TemporaryFolder folder;
+  std::mt19937 random(0);
+  const auto part = [&](const char* name, const Shape& shape, DType dtype) {
+    return TensorParts::whole(name, random_normal(shape, random, dtype));
+  };
+  write_safetensors(
+      folder.path() / "dump",
+      {part("q", {1, 5, 2, 2}, DType::kFloat16), part("k", {1, 5, 2, 2}, DType::kFloat16),
+       part("v", {1, 5, 2, 2}, DType::kFloat16), part("mask", {5, 5}, DType::kFloat32)},
+      {{"config", R"({"grid": [2, 1, 2], "extra": [1, 0], "num_heads": 2})"}});
+  return {unframed(folder.path() / "dump"), read_file(folder.path() / "dump")};
+}
+
+void use_tensors(std::string_view input, const Path& scratch) {
+  const Path path = write_framed(input, scratch);
+  try_each([&] { return load_latent(path); });
+  static_cast<void>(profile_dumps({path}, {.capture = {.keep_qk = "all"}}));
+}
+
+std::vector<std::string> checkpoint_seeds() {
+  return {unframed(fixture("decoder.safetensors"))};
+}
+
+void use_checkpoint(std::string_view input, const Path& scratch) {
+  constexpr double kQuickOperations = 5e7;
+  const Decoder decoder = Decoder::load(write_framed(input, scratch));
+  const Tensor latent = Tensor::full({1, 2, 1, 1, 1}, 0.5);
+  if (decoder.plan(latent.view()).operations < kQuickOperations && input.size() % 8 == 0) {
+    static_cast<void>(decoder.decode(latent.view()));
+  }
+}
+
+std::vector<std::string> recipe_seeds() {
+  return {read_file(fixture("format1-recipe.json")),
+          R"({"headscope_recipe": 1, "edits": [{"edit": "skip", "targets": "0:0", "keep": 0.5}]})"};
+}
+
+void use_recipe(std::string_view input, const Path& scratch) {
+  write_file(scratch / "recipe.json", input);
+  const auto only_the_fixture = [](const Path&) { return fixture("format1-ltx.safetensors"); };
+  const std::vector<Edit> edits = load_recipe(scratch / "recipe.json", only_the_fixture);
+  Steering steering(edits, {Stream::kVideoSelf, Stream::kVideoText, Stream::kAudioSelf});
+  const Tensor x = Tensor::full({1, 12, 2, 16}, 0.5);
+  for (const int step : {0, 1}) {
+    steering.begin_forward({.layouts = {.video = TokenLayout{2, 2, 3}}, .step = step});
+    static_cast<void>(steering.attend(Stream::kVideoSelf, 0, {x.view(), x.view(), x.view()}));
+  }
+}
+
+std::vector<std::string> selector_seeds() {
+  return {"24:8,12 | 32:all", "0,8-16,40-",    "block;head;ratio\r\n3;4;0,5\r\n",
+          "1.5 GiB",          "16x22x40",      "0.25,0,0.75,0.5",
+          "fox=2-4",          "sa,audio_self", "cond,uncond"};
+}
+
+void use_selectors(std::string_view input, const Path& /*scratch*/) {
+  try_each([&] { return Targets(input).resolve(48, 32); },
+           [&] { return IndexList(IndexList(input, "step").text(), "step").resolve(100); },
+           [&] { return format_size(parse_size(input)); }, [&] { return parse_grid(input); },
+           [&] {
+             return make_zone({.shape = parse_box(input)}, {2, 3, 4});
+           },
+           [&] { return parse_word(input); }, [&] { return parse_point(input); },
+           [&] {
+             return parse_streams(input, {Stream::kVideoSelf, Stream::kAudioSelf});
+           },
+           [&] { return parse_passes(input); }, [&] { return parse_metric(input); });
+}
+
+std::vector<std::string> journal_seeds() {
+  return {read_file(fixture("format1-journal.jsonl"))};
+}
+
+void use_journal(std::string_view input, const Path& /*scratch*/) {
+  Sweep sweep({.seeds = {0}, .best_blocks = 1, .setting = "scale (vo=0)"}, {{0, 2}, {1, 2}});
+  sweep.adopt(input);
+  const SweepResult result = sweep.result();
+  print(result.table());
+  static_cast<void>(plot_sweep(result).svg());
+  sweep.add_plain(0, {1, 2}, 1);
+}
+
+}  // namespace
+
+const std::vector<FuzzTarget>& fuzz_targets() {
+  static const std::vector<FuzzTarget> targets = {{"run", run_seeds, use_run},
+                                                  {"tensors", tensor_seeds, use_tensors},
+                                                  {"checkpoint", checkpoint_seeds, use_checkpoint},
+                                                  {"recipe", recipe_seeds, use_recipe},
+                                                  {"selectors", selector_seeds, use_selectors},
+                                                  {"journal", journal_seeds, use_journal}};
+  return targets;
+}
+
+}  // namespace headscope::testing

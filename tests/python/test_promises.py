@@ -1,0 +1,49 @@
+"""What was released keeps working, and what it wrote keeps opening. Never regenerate a fixture."""
+
+import json
+import shutil
+
+import pytest
+
+import headscope as hs
+import interface
+from support import ROOT, assert_close
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def test_public_names_flags_and_nodes_stay():
+    present = interface.present_facts()
+    assert interface.broken_promises(present) == {}
+    assert present == json.loads(interface.PINNED.read_text()), "run tests/python/interface.py"
+
+
+def test_a_run_of_format_1_with_checksums_and_guidance_opens_whole():
+    run = hs.load(FIXTURES / "format1-ltx.safetensors")
+    assert len(run.metrics()) == 3 * 2 * 2 * 2
+    assert "perturbed" in str(run)
+    assert hs.word_maps(run).values.shape == (1, 2, 2, 3)
+    kept = run.kept(0, 1, step=1)
+    profile = hs.profile(kept["q"][None, :, None], kept["k"][None, :, None], grid=(2, 2, 3))
+    [row] = run.metrics(streams="video_self", blocks=0, heads=1, steps=1)
+    assert_close(
+        [row[name] for name in profile.metrics], [x.item() for x in profile.metrics.values()]
+    )
+    assert_close(run.key_map(0, 1), run.attention_map(0, 1).mean(0))
+
+
+def test_a_recipe_of_format_1_opens_whole(tmp_path):
+    for name in ("format1-recipe.json", "format1-ltx.safetensors"):
+        shutil.copy(FIXTURES / name, tmp_path)
+    path = tmp_path / "format1-recipe.json"
+    edits = hs.load_recipe(path)
+    assert [type(edit) for edit in edits] == [hs.Scale, hs.Freeze, hs.Transfer, hs.Skip]
+    hs.save_recipe(edits, tmp_path / "again.json")
+    again, original = (json.loads(one.read_text()) for one in (tmp_path / "again.json", path))
+    for recipe in (again, original):  # A PNG's bytes depend on the version of zlib.
+        assert len(recipe["edits"][2]["zone"].pop("mask")) == 1
+    assert again["edits"] == original["edits"]
+
+    path.write_text(json.dumps(original | {"headscope_recipe": 2}))
+    with pytest.raises(hs.Error, match="upgrade"):
+        hs.load_recipe(path)
