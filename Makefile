@@ -44,7 +44,9 @@ format: .venv/ready
 bench: build
 	@scripts/system-packages.sh test
 	$(VENV)/python benchmarks/bench.py
+	$(VENV)/python benchmarks/block.py
 	$(VENV)/python benchmarks/steer.py
+	$(VENV)/python benchmarks/growth.py
 	$(VENV)/python benchmarks/scale.py
 	$(VENV)/python benchmarks/decoder.py
 	$(VENV)/python benchmarks/shortcuts.py

@@ -5,6 +5,7 @@ Capturing it would take hours on a CPU. Its numbers are noise, which is the wors
 
 import json
 import math
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.numpy import save_file
 
 BLOCKS, HEADS, STEPS, GRID = 48, 32, 8, (16, 22, 40)
 TOKENS = math.prod(GRID)
+CHUNK = 65536
 
 
 def record_row(step: int, block: int, maps: str) -> list[int]:
@@ -20,6 +22,12 @@ def record_row(step: int, block: int, maps: str) -> list[int]:
     mean_steps = STEPS if maps == "mean" and step == 0 else 0
     all_heads, no_heads = 0, 1
     return [*site, TOKENS, TOKENS, causal, mean_steps, all_heads, no_heads, no_heads]
+
+
+def checksums(array: np.ndarray) -> np.ndarray:
+    data = array.tobytes()
+    sums = [zlib.crc32(data[start : start + CHUNK]) for start in range(0, len(data), CHUNK)]
+    return np.array(sums, np.uint32).view(np.int32)
 
 
 def write_large_run(path: Path, maps: str, seed: int = 0) -> None:
@@ -44,6 +52,9 @@ def write_large_run(path: Path, maps: str, seed: int = 0) -> None:
     for name, stack in arrays.items():
         tensors[f"{name}.0"] = stack
         tensors[f"{name}.0.owners"] = np.arange(len(stack), dtype=np.int32).repeat(2).reshape(-1, 2)
+    for name, tensor in list(tensors.items()):
+        is_stack = name.endswith(".0")
+        tensors[f"{name}.crc"] = np.stack([*map(checksums, tensor if is_stack else [tensor])])
     index = {
         "info": {"note": "noise, for the benchmark"},
         "complete": True,
