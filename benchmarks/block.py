@@ -37,7 +37,12 @@ def make_forward(
         use_prompt_embeddings=False,
         rope_type="split",
     ).eval()
-    sizes = (math.prod(grid), 128), (AUDIO_TOKENS, 128), (text_tokens, width), (text_tokens, audio_width)
+    sizes = (
+        (math.prod(grid), 128),
+        (AUDIO_TOKENS, 128),
+        (text_tokens, width),
+        (text_tokens, audio_width),
+    )
     inputs = [torch.randn(1, *size) for size in sizes]
     layout = dict(zip(("num_frames", "height", "width"), grid, strict=True))
     timestep = torch.tensor([500.0])
@@ -57,7 +62,9 @@ def clocking_the_capture() -> Iterator[list[float]]:
         yield spent
 
 
-def captured_seconds(model: Any, forward: Callable[[], object], sample: int | None) -> tuple[float, float]:
+def captured_seconds(
+    model: Any, forward: Callable[[], object], sample: int | None
+) -> tuple[float, float]:
     """In all, and in the capture's own work."""
     with clocking_the_capture() as spent:
         start = time.perf_counter()

@@ -57,7 +57,9 @@ def measure(grid: tuple[int, int, int], steps: int, blocks: int) -> dict[str, fl
         timed("capture that spills", lambda: capture(memory_budget=0, spill_dir=folder))
         run = timed("capture", capture)
         timed("save", lambda: run.save(path))
-        figures["memory added, MB"] = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+        figures["memory added, MB"] = (
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+        ) / 1e3
         run = timed("load", lambda: hs.load(path))
         timed("metrics", run.metrics)
         timed("zone", lambda: hs.zone(run, (0, 0, 0.5, 1)))

@@ -62,5 +62,7 @@ endif()
 
 if(HEADSCOPE_TESTS)
   headscope_dependency(GTest 1.12 google/googletest v1.15.2)
+endif()
+if(HEADSCOPE_TESTS AND NOT CMAKE_CROSSCOMPILING)
   headscope_dependency(benchmark 1.7 google/benchmark v1.9.1)
 endif()

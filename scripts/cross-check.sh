@@ -16,16 +16,16 @@ if [ ! -f "$sources/ready" ]; then
   # shellcheck disable=SC2016  # apt fills these in.
   apt-get indextargets --format 'deb-src $(REPO_URI) $(RELEASE) $(COMPONENT)' \
     'Created-By: Packages' "Origin: $(. /etc/os-release && echo "${NAME%% *}")" |
-    sort -u >"$sources/sources.list"
+    grep -v -e -security -e -updates | sort -u >"$sources/sources.list"
   apt=(apt-get -qq -o "Dir::Etc::SourceList=$sources/sources.list" -o Dir::Etc::SourceParts=-
        -o "Dir::State::Lists=$sources/lists" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
   "${apt[@]}" update
-  (cd "$sources" && "${apt[@]}" source highway zlib fmtlib nlohmann-json3 cli11 googletest benchmark)
+  (cd "$sources" && "${apt[@]}" source highway zlib fmtlib nlohmann-json3 cli11 googletest)
   touch "$sources/ready"
 fi
 options=(-DHEADSCOPE_STB_DIR=/usr/include/stb -DHEADSCOPE_TESTS=ON -DHEADSCOPE_CUDA=OFF)
 for pair in HWY:highway ZLIB:zlib FMT:fmtlib NLOHMANN_JSON:nlohmann-json3 CLI11:cli11 \
-            GTEST:googletest BENCHMARK:benchmark; do
+            GTEST:googletest; do
   options+=("-DFETCHCONTENT_SOURCE_DIR_${pair%:*}=$(echo "$sources/${pair#*:}"-[0-9]*/)")
 done
 
@@ -40,8 +40,7 @@ fi
 cmake -S . -B "$folder" -G Ninja "${options[@]}" -DCMAKE_SYSTEM_NAME=$system \
   -DCMAKE_SYSTEM_PROCESSOR=$processor -DCMAKE_CXX_COMPILER="$(printf "$compiler" g++)" \
   -DCMAKE_C_COMPILER="$(printf "$compiler" gcc)" -DCMAKE_EXE_LINKER_FLAGS=-static \
-  -DCMAKE_FIND_ROOT_PATH="$folder" -DCMAKE_FIND_ROOT_PATH_MODE_{PACKAGE,INCLUDE,LIBRARY}=ONLY \
-  -DHAVE_STD_REGEX=ON -DRUN_HAVE_STD_REGEX=0 >/dev/null
+  -DCMAKE_FIND_ROOT_PATH="$folder" -DCMAKE_FIND_ROOT_PATH_MODE_{PACKAGE,INCLUDE,LIBRARY}=ONLY >/dev/null
 cmake --build "$folder" --target headscope_tests headscope_command
 
 "${emulator[@]}" "$folder/bin/headscope_tests$suffix" --gtest_brief=1

@@ -96,6 +96,13 @@ class Sweep {
   /// What can be run now, seed by seed. Once those are added there may be more.
   [[nodiscard]] std::vector<Trial> pending() const;
 
+  /// A finished trial to run again before any other. Only that shows whether the journal is of this
+  /// very sweep, since prompts, source runs and functions have no place in the setting.
+  [[nodiscard]] std::optional<Trial> trial_to_confirm() const;
+
+  /// Throws if the scores are not those in the journal.
+  void confirm(const Trial& trial, const Scores& scores);
+
   /// Takes note of an unedited generation. Throws if the journal knows another for this seed.
   void add_plain(int64_t seed, const std::vector<double>& sketch, int64_t forwards);
 

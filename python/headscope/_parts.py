@@ -18,6 +18,8 @@ def _items_of(content: object) -> Iterator[Any]:
         yield plain_text(content)
     elif isinstance(content, Figure):
         yield content._native
+    elif isinstance(content, Mapping) and {"block", "heads"} & content.keys():
+        raise Error("a part of a report takes a whole ranking, and not rows or a slice of one")
     elif isinstance(content, Mapping):
         yield [(plain_text(name), clip_of(str(name), clip)) for name, clip in content.items()]
     elif hasattr(content, "_report_items"):

@@ -31,7 +31,7 @@ class TapedForward:
     label: dict[str, Any]
     grid: _core.TokenLayout | None
     prediction: Any
-    """The denoised video where the host knows it, and otherwise what the model returned."""
+    """The positive prompt's denoised video where the host knows it, and otherwise what the model returned."""
 
 
 def _repeater(model: nn.Module, args: Any, kwargs: Any) -> Callable[[], object]:
@@ -87,7 +87,11 @@ class Tape:
 
     def model_returned(self, model: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
         if self._label is not None:
-            prediction = _snapshot(output) if self.denoised is None else self.denoised
+            prediction = _snapshot(output)
+            if self.denoised is not None:
+                passes = self._label["passes"]
+                parts = zip(passes, self.denoised.chunk(len(passes)), strict=False)
+                prediction = torch.cat([part for name, part in parts if name == "cond"])
             repeat = _repeater(model, args, kwargs)
             self.taped.append(TapedForward(repeat, self._label, self.grid, prediction))
 

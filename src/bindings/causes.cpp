@@ -73,6 +73,8 @@ void bind_sweeps(nb::module_& module) {
   nb::class_<Sweep>(module, "Sweep")
       .def(nb::init<SweepOptions, std::map<int, int>>())
       .def("pending", &Sweep::pending)
+      .def("trial_to_confirm", &Sweep::trial_to_confirm)
+      .def("confirm", &Sweep::confirm)
       .def("add_plain", &Sweep::add_plain)
       .def("add", &Sweep::add)
       .def("share", &Sweep::share)

@@ -145,7 +145,10 @@ Figure plot_sweep(const SweepResult& result, const PlotOptions& options) {
       scores[head] = std::fmax(scores[head], row.effect.mean);
     }
   }
-  Heatmap heatmap{.title = "What the edit changes",
+  const bool has_groups = std::ranges::any_of(
+      result.rows, [](const SweepResult::Row& row) { return row.heads.size() > 1; });
+  Heatmap heatmap{.title = has_groups ? "What the edit changes, by each head's strongest group"
+                                      : "What the edit changes",
                   .quantity = result.score == "own" ? "score" : result.score + " change",
                   .remarks = result.remarks,
                   .colormap = "magma"};

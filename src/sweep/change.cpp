@@ -36,7 +36,9 @@ std::optional<VideoAxes> find_axes(const Shape& shape, const std::optional<Token
   if (!is_latent && from_end(1) <= 4) {
     return VideoAxes{batch, from_end(4), 1, from_end(3), from_end(2), from_end(1)};
   }
-  if (!is_latent && from_end(3) == 3 && from_end(4) != 3) {
+  // An upscaled latent of three frames looks like frames of three colours.
+  const bool has_three_frames = grid && grid->frames == 3 && from_end(4) != pixel_frames(3);
+  if (!has_three_frames && from_end(3) == 3 && from_end(4) != 3) {
     return VideoAxes{batch, from_end(4), 3, from_end(2), from_end(1)};
   }
   return VideoAxes{batch * from_end(4), from_end(3), 1, from_end(2), from_end(1)};

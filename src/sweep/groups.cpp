@@ -12,6 +12,7 @@ namespace headscope::sweeping {
 namespace {
 
 HeadGroup resolve(const std::string& text, const HeadCounts& model) {
+  if (trim(text).empty()) fail("the targets are empty, so there is no head to try");
   int widest = 0;
   for (const auto& [block, count] : model) {
     widest = std::max(widest, count);
@@ -46,7 +47,8 @@ class ControlDraw {
     for (const BlockHead& head : group) {
       const auto order = [&](const Entry& entry) {
         return std::tuple(taken.contains(entry.head), std::abs(entry.head.first - head.first),
-                          candidates_.contains(entry.head), entry.uses, entry.lot);
+                          entry.head.first, candidates_.contains(entry.head), entry.uses,
+                          entry.lot);
       };
       Entry& chosen = *std::ranges::min_element(pool_, {}, order);
       ++chosen.uses;

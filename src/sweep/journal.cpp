@@ -142,7 +142,8 @@ void Journal::take(const Json& entry) {
   for (const auto& [name, value] : entry.at("scores").items()) {
     finished.scores[name] = number_of(value);
   }
-  trials_.emplace(std::pair(entry.at("heads").get<std::string>(), seed), finished);
+  const std::pair key(entry.at("heads").get<std::string>(), seed);
+  trials_.emplace(key, finished).first->second.scores.merge(finished.scores);
 }
 
 void Journal::append(const Json& entry) {

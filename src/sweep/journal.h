@@ -32,6 +32,9 @@ class Journal {
   [[nodiscard]] const Finished* find(const Trial& trial) const;
   [[nodiscard]] const Plain* find_plain(int64_t seed) const;
 
+  [[nodiscard]] const auto& trials() const { return trials_; }
+  [[nodiscard]] const auto& plains() const { return plains_; }
+
   void add(const Trial& trial, const Finished& finished);
   void add_plain(int64_t seed, const Plain& plain);
 

@@ -14,7 +14,7 @@ namespace {
 using sweeping::Journal;
 using sweeping::name_of_group;
 
-/// How far a plain output may be from the journal's: rounding, and at most another kind of GPU.
+/// How far a result may be from the journal's: by rounding, and at most by another kind of GPU.
 constexpr double kUnremarkableDrift = 1e-3;
 constexpr double kLargestDrift = 0.1;
 
@@ -27,6 +27,8 @@ double relative_distance(const std::vector<double>& a, const std::vector<double>
   double apart = 0;
   double size = 0;
   for (size_t i = 0; i < a.size(); ++i) {
+    if (std::isfinite(a[i]) != std::isfinite(b[i])) return 1;
+    if (!std::isfinite(a[i])) continue;
     apart = std::hypot(apart, a[i] - b[i]);
     size = std::hypot(size, a[i]);
   }
@@ -157,20 +159,54 @@ struct Sweep::State {
     }
   }
 
+  /// How far two plain runs of one seed were apart.
+  [[nodiscard]] double noise() const {
+    const Journal::Finished* repeat = journal.find({"", options.seeds.front()});
+    return repeat != nullptr && repeat->scores.contains("overall") ? repeat->scores.at("overall")
+                                                                   : 0;
+  }
+
+  void check_drift(double distance, const std::string& what) {
+    if (distance > kLargestDrift) {
+      fail(
+          "{} is about {:.0f}% off what an earlier call or another process got; make the seed "
+          "alone "
+          "decide all that is random, or if the sweep has changed, give journal= another name",
+          what, 100 * distance);
+    }
+    drift = std::max(drift, distance);
+  }
+
+  void check_plain(int64_t seed, const std::vector<double>& sketch) {
+    if (const Journal::Plain* known = journal.find_plain(seed)) {
+      check_drift(relative_distance(known->sketch, sketch),
+                  fmt::format("the plain output of seed {}", seed));
+    }
+  }
+
   void add_notes(SweepResult& result) const {
     std::vector<std::string>& notes = result.remarks.notes;
     if (drift > kUnremarkableDrift) {
       notes.push_back(fmt::format(
-          "a plain output is about {:.2g}% off the one that earlier trials were scored against; if "
-          "the prompt or the model changed, start a new journal",
+          "a result is about {:.2g}% off what an earlier call or another process got; if the "
+          "prompt or the model changed, start a new journal",
           100 * drift));
     }
-    const Scores& repeat = journal.find({"", options.seeds.front()})->scores;
-    if (repeat.contains("overall") && repeat.at("overall") > 0) {
+    const auto strays = std::ranges::count_if(result.rows, [](const SweepResult::Row& row) {
+      const auto block = &BlockHead::first;
+      return !std::ranges::equal(row.heads, row.controls.front(), {}, block, block);
+    });
+    if (strays > 0) {
+      notes.push_back(fmt::format(
+          "for {} of the candidates their own blocks have too few other heads, so the controls "
+          "come from the nearest blocks",
+          strays));
+    }
+    if (noise() > 0) {
       notes.push_back(fmt::format(
           "with no edit, a second run of seed {} differs by {:.3g} overall, so a change of that "
           "size is noise; check that the seed decides all that is random",
-          options.seeds.front(), repeat.at("overall")));
+          options.seeds.front(), noise()));
     }
     const auto lacking = std::ranges::count_if(
         result.rows, [](const SweepResult::Row& one) { return std::isnan(one.effect.mean); });
@@ -228,24 +264,44 @@ std::vector<Trial> Sweep::pending() const {
   return state.missing(State::groups_in(state.plan(state.finalists())));
 }
 
-void Sweep::add_plain(int64_t seed, const std::vector<double>& sketch, int64_t forwards) {
-  const Journal::Plain* known = state_->journal.find_plain(seed);
-  if (known == nullptr) return state_->journal.add_plain(seed, {sketch, forwards});
-  const double drift = relative_distance(known->sketch, sketch);
-  if (drift > kLargestDrift) {
-    fail(
-        "seed {} now gives an output about {:.0f}% off the one that earlier trials were scored "
-        "against; make the seed decide all that is random, or give journal= another name",
-        seed, 100 * drift);
+std::optional<Trial> Sweep::trial_to_confirm() const {
+  // Of the first seed, whose plain run is made anyway; and large, so that rounding matters least.
+  std::optional<Trial> best;
+  std::pair<bool, double> highest = {false, -1};
+  for (const auto& [key, finished] : state_->journal.trials()) {
+    const auto& [heads, seed] = key;
+    if (heads.empty() || !finished.scores.contains("overall")) continue;
+    const std::pair merit(seed == state_->options.seeds.front(),
+                          std::fmax(finished.scores.at("overall"), 0));
+    if (merit <= highest) continue;
+    highest = merit;
+    best = Trial{heads, seed};
   }
-  state_->drift = std::max(state_->drift, drift);
+  return best;
+}
+
+void Sweep::confirm(const Trial& trial, const Scores& scores) {
+  const Journal::Finished* known = state_->journal.find(trial);
+  if (known == nullptr || state_->noise() > 0) return;  // A noisy trial cannot be repeated.
+  for (const auto& [name, value] : known->scores) {
+    const double now = scores.contains(name) ? scores.at(name) : kNaN;
+    state_->check_drift(relative_distance({value}, {now}),
+                        fmt::format("the {} score of {}", name, trial.heads));
+  }
+}
+
+void Sweep::add_plain(int64_t seed, const std::vector<double>& sketch, int64_t forwards) {
+  state_->check_plain(seed, sketch);
+  if (state_->journal.find_plain(seed) == nullptr)
+    state_->journal.add_plain(seed, {sketch, forwards});
 }
 
 void Sweep::add(const Trial& trial, const Scores& scores, int64_t forwards) {
   if (!scores.contains(state_->options.score)) {
     fail(
-        "score='{}' cannot be measured here: motion needs a video of several frames, and inside "
-        "and outside a video and a zone that covers part of it",
+        "score='{}' cannot be measured here: it needs an output that is a video of several frames, "
+        "or just the tokens of the model's grid (see grid=); and outside needs a zone that leaves "
+        "some",
         state_->options.score);
   }
   state_->journal.add(trial, {scores, forwards});
@@ -256,7 +312,13 @@ std::string Sweep::share() const {
 }
 
 void Sweep::adopt(std::string_view shared) {
-  state_->journal.merge(shared, "what another process sent");
+  const std::string source = "what another process sent";
+  Journal theirs(state_->options.setting, std::nullopt, 0);
+  theirs.merge(shared, source);
+  for (const auto& [seed, plain] : theirs.plains()) {
+    state_->check_plain(seed, plain.sketch);
+  }
+  state_->journal.merge(shared, source);
 }
 
 void Sweep::tidy() const {

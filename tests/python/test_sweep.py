@@ -94,7 +94,7 @@ def test_freeze_transfer_another_stream_and_the_user_s_own(model):
         ({"edit": hs.Skip, "keep": 0.5}, hs.Skip("1:1", keep=0.5)),
     ]
     for options, edit in cases:
-        [row] = sweep(model, "1:1", seeds=[0], score=lambda a, b: (b - a).max(), **options)
+        [row] = sweep(model, "1:1", seeds=[0], score=lambda a, b: -a.sub_(b).min(), **options)
         assert row["score"] == change(model, edit, 0).max() > 0
 
 
@@ -102,7 +102,8 @@ def test_groups_get_controls_from_their_own_blocks():
     pipeline = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer(blocks=3, heads=6))
     generate = lambda seed: tiny_ltx2.generate(pipeline, (2, 2, 3), 2, prompt=seed)  # noqa: E731
     groups = ["0:0,1 | 1:2", [(0, 3)], "2:all"]
-    result = hs.sweep(pipeline, generate, groups=groups, seeds=[0], quiet=True)
+    with pytest.warns(hs.AnalysisWarning, match="for 1 of the candidates"):
+        result = hs.sweep(pipeline, generate, groups=groups, seeds=[0], quiet=True)
     controls = {row["heads"]: hs.parse_targets(row["controls"]) for row in result}
     assert [block for block, _ in controls["0:0-1 | 1:2"]] == [0, 0, 1]
     assert sorted(controls["0:0-1 | 1:2"][:2] + controls["0:3"]) == [(0, 2), (0, 4), (0, 5)]
@@ -140,6 +141,8 @@ def test_seeds_take_the_replayed_steps_in_turns(model):
     [row] = sweep(model, "2:0", replay="1-2", steps_per_seed=1)
     alone = [sweep(model, "2:0", replay=step)[0]["by_seed"] for step in (1, 2)]
     assert row["by_seed"] == [alone[0][0], alone[1][1], alone[0][2]]
+    with pytest.warns(hs.AnalysisWarning, match=r"no seed replayed the steps \[2\]"):
+        sweep(model, "2:0", replay="1-2", steps_per_seed=1, seeds=[0, 2])
 
 
 def test_replay_in_a_guided_pipeline_scores_the_denoised_video():
@@ -152,8 +155,8 @@ def test_replay_in_a_guided_pipeline_scores_the_denoised_video():
         return hs.sweep(pipeline, generate, "0:1", replay="2", seeds=[0], quiet=True, **options)
 
     both, cond, uncond = (rows(passes=passes)[0] for passes in ("all", "cond", "uncond"))
-    assert min(cond["score"], uncond["score"], both["motion"]) > 0
-    np.testing.assert_allclose(both["score"], cond["score"] + uncond["score"], rtol=1e-3)
+    assert both["motion"] > 0
+    np.testing.assert_allclose([cond["score"], uncond["score"]], [both["score"], 0], atol=1e-6)
 
 
 def test_ltx_core_is_swept_whole_and_by_replay(tmp_path):
@@ -177,7 +180,7 @@ def test_a_generation_that_ignores_its_seed_is_pointed_out(model):
     ("options", "words"),
     [
         ({"targets": "7:0"}, "block 7"),
-        ({"targets": ""}, "names no head"),
+        ({"targets": ""}, "targets are empty"),
         ({"groups": ["all"]}, "over half"),
         ({"groups": "0:0"}, "list of targets"),
         ({"groups": ["0:0"], "best_blocks": 1}, "leave out"),

@@ -83,6 +83,9 @@ def sweep(
     seeds: Iterable[int] = (0, 1, 2),
     score: str | OwnScore = "overall",
     zone: Mask | None = None,
+    threshold: float = 0.5,
+    invert: bool = False,
+    frame_size: Sequence[int] | None = None,
     controls: int = 1,
     control_seed: int = 0,
     replay: Indices | None = None,
@@ -107,6 +110,7 @@ def sweep(
         seeds: Each trial runs once for each.
         score: "overall", "motion", "inside" or "outside" the `zone`; or a function of the plain and
             the edited output.
+        zone, threshold, invert, frame_size: As in `hs.zone`. They do not limit the edit.
         controls, control_seed: How many groups of as many heads from the same blocks each
             candidate is set against, and which.
         replay: Runs only these steps again, such as "0,2", and scores their predictions.
@@ -165,12 +169,12 @@ def sweep(
         subject,
         edit_maker(edit, edit_options),
         Scoring(
-            None if zone is None else zone_mask_of(zone, 0.5, False, True, None),
+            None if zone is None else zone_mask_of(zone, threshold, invert, True, frame_size),
             score if callable(score) else None,
         ),
         peers,
         None if quiet or peers.rank > 0 else ProgressLine(),
     )
     result = experiment.run(options, subject.describe())
-    warn_of(result.remarks.notes)
+    warn_of([*result.remarks.notes, *subject.cautions(options.seeds)])
     return SweepRanking(result)

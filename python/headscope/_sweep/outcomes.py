@@ -1,5 +1,6 @@
 """What a trial gives, and its scores."""
 
+import copy
 import dataclasses
 import functools
 import statistics
@@ -50,10 +51,11 @@ class Scoring:
     _zones: dict[str, _core.Zone] = dataclasses.field(default_factory=dict)
 
     def describe(self, plain: Outcome) -> list[str]:
-        words = []
+        grid = plain.outputs[-1].grid
+        words = [] if grid is None else [f"grid {grid.frames}x{grid.rows}x{grid.columns}"]
         if self.own is not None:
             words.append(f"scored by {getattr(self.own, '__name__', type(self.own).__name__)}")
-        if (zone := self._zone_on(plain.outputs[-1].grid)) is not None:
+        if (zone := self._zone_on(grid)) is not None:
             checksum = zlib.crc32(np.array(zone.tokens, "<i4").tobytes())
             words.append(f"zone {checksum:08x} of {len(zone.tokens)} tokens")
         return words
@@ -67,7 +69,8 @@ class Scoring:
         zone = self._zone_on(plain.grid)
         scores = _core.measure_change(plain.native, edited.native, plain.grid, zone)
         if self.own is not None:
-            scores["own"] = real_number("score", self.own(plain.given, edited.given))
+            spare = copy.deepcopy(plain.given)  # The function may work in place.
+            scores["own"] = real_number("score", self.own(spare, edited.given))
         return scores
 
     def _zone_on(self, grid: _core.TokenLayout | None) -> _core.Zone | None:

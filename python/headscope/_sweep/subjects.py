@@ -35,6 +35,9 @@ class Generations:
     def describe(self) -> list[str]:
         return []
 
+    def cautions(self, seeds: list[int]) -> list[str]:
+        return []
+
     def head_counts(self) -> dict[int, int] | None:
         return None if self._structure is None else _core.count_heads(self._structure, self._stream)
 
@@ -72,17 +75,29 @@ class Replays(Generations):
         super().__init__(host, *others)
         self.steps = steps
         self._steps_per_seed = steps_per_seed
+        self._listed: list[int] = []
         self._tapes: dict[int, list[TapedForward]] = {}
 
     def describe(self) -> list[str]:
         each = f", {self._steps_per_seed} a seed" if self._steps_per_seed else ""
         return [f"step {self.steps.text()} replayed{each}"]
 
+    def cautions(self, seeds: list[int]) -> list[str]:
+        left_out = sorted(set(self._listed).difference(*map(self._steps_of, seeds)))
+        advice = "give more seeds, and consecutive ones"
+        return [f"no seed replayed the steps {left_out}; {advice}"] if left_out else []
+
+    def _steps_of(self, seed: int) -> list[int]:
+        """By the seed itself and not by its place, so that a journal can take more seeds."""
+        if not (count := self._steps_per_seed) or not self._listed:
+            return self._listed
+        return [self._listed[(seed * count + i) % len(self._listed)] for i in range(count)]
+
     def plain(self, seed: int) -> Outcome:
         tape, _ = self._listen(seed)
         steps = self.steps.resolve(tape.last_step + 1)
-        if count := self._steps_per_seed:
-            steps = [steps[(seed * count + i) % len(steps)] for i in range(count) if steps]
+        self._listed = steps
+        steps = self._steps_of(seed)
         self._tapes[seed] = [one for one in tape.taped if one.label["step"] in steps]
         if not self._tapes[seed]:
             raise Error(f"replay= names none of the steps, which are 0 to {tape.last_step}")

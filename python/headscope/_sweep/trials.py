@@ -67,12 +67,14 @@ class Experiment:
         example = native_edits(self.make_edit("0:0"))
         edit = " and ".join(one.describe().replace(" 0:0", "", 1) for one in example)
 
-        # This runs even if the journal has every trial: it shows whether they are of this video.
-        seed = options.seeds[self.peers.rank * len(options.seeds) // self.peers.count]
+        # Every process runs this one, so that they can tell whether they make the same videos.
+        seed = options.seeds[0]
         plain = self._plains[seed] = self.subject.plain(seed)
         options.setting = "; ".join([edit, *remarks, *self.scoring.describe(plain)])
         options.process = self.peers.rank
         book = _core.Sweep(options, self.subject.head_counts() or {})
+        if (known := book.trial_to_confirm()) is not None:
+            book.confirm(known, self._try(book, known)[0])
         book.add_plain(seed, plain.sketch(), plain.forwards)
 
         self._pool(book)
@@ -88,11 +90,14 @@ class Experiment:
         report = self.on_progress or (lambda *_: None)
         report(0, len(trials))
         for done, trial in enumerate(trials, 1):
-            plain = self._plain(book, trial.seed)
-            edits = self.make_edit(trial.heads) if trial.heads else []
-            edited = self.subject.edited(trial.seed, edits)
-            book.add(trial, self.scoring.scores(plain, edited), edited.forwards)
+            book.add(trial, *self._try(book, trial))
             report(done, len(trials))
+
+    def _try(self, book: _core.Sweep, trial: _core.Trial) -> tuple[dict[str, float], int]:
+        """Its scores and its forwards."""
+        plain = self._plain(book, trial.seed)
+        edited = self.subject.edited(trial.seed, self.make_edit(trial.heads) if trial.heads else [])
+        return self.scoring.scores(plain, edited), edited.forwards
 
     def _plain(self, book: _core.Sweep, seed: int) -> Outcome:
         if seed not in self._plains:
