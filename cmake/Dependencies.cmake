@@ -41,7 +41,8 @@ if(NOT ZLIB_FOUND)
   list(TRANSFORM deflate_sources PREPEND ${zlib_SOURCE_DIR}/)
   add_library(headscope_zlib STATIC ${deflate_sources})
   target_include_directories(headscope_zlib SYSTEM PUBLIC ${zlib_SOURCE_DIR})
-  add_library(ZLIB::ZLIB ALIAS headscope_zlib)
+  add_library(ZLIB::ZLIB INTERFACE IMPORTED)  # An alias could not be named in the installed package.
+  target_link_libraries(ZLIB::ZLIB INTERFACE headscope_zlib)
 endif()
 
 find_path(HEADSCOPE_STB_DIR stb_truetype.h PATH_SUFFIXES stb DOC "The folder of stb's headers")

@@ -170,9 +170,7 @@ class Recorder {
   struct State;
 
   void save_for_rescue();
-  void add_loss(const Request& request, const std::string& sentence);
   void check_grid(const StageOutline& outline);
-  void warn_of_non_finite(const Record& record, const Profile& profile, int batch);
 
   std::unique_ptr<State> state_;
 };

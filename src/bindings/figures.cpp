@@ -67,7 +67,6 @@ void bind_report(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("parts", &ReportOptions::parts)
       .def_rw("title", &ReportOptions::title)
-      .def_rw("against_name", &ReportOptions::against_name)
       .def_rw("frames", &ReportOptions::frames)
       .def_rw("streams", &ReportOptions::streams)
       .def_rw("passes", &ReportOptions::passes)

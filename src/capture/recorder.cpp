@@ -6,6 +6,7 @@
 #include "capture/bulk_store.h"
 #include "capture/filter.h"
 #include "capture/footprint.h"
+#include "capture/gaps.h"
 #include "capture/guidance_log.h"
 #include "capture/kept.h"
 #include "capture/map_keeper.h"
@@ -22,9 +23,6 @@
 
 namespace headscope {
 namespace {
-
-/// A generation that has turned to NaN does so at thousands of sites.
-constexpr int kMaxNonFiniteWarnings = 10;
 
 /// The grid that a call's positional metrics are measured on, if it is of a kind that has one.
 std::optional<TokenLayout> layout_for(const Stage& stage, const CallShape& call) {
@@ -113,15 +111,12 @@ struct Recorder::State {
   StepTracker tracker;
   std::shared_ptr<Run> run = std::make_shared<Run>();
   GuidanceLog log{*run, tracker};
-  std::set<std::pair<Stream, int>> seen_in_forward;
-  std::map<std::pair<std::string, Stream>, std::vector<int>> lost_in_forward;  ///< Blocks.
+  Gaps gaps{*run};
   std::set<int> steps_seen;
   std::set<std::string_view> passes_seen;
   std::set<std::string_view> streams_seen;
   int64_t used_before_stage = 0;
   int64_t unreleased = 0;
-  int non_finite_sites = 0;
-  bool has_losses = false;
   bool has_all_heads = true;  ///< Otherwise another process may hold all that was asked for.
 };
 
@@ -154,7 +149,7 @@ bool Recorder::begin_forward(const Forward& forward) {
     warn("the sampler works in tiles: each size of tile is a stage, and each tile an evaluation");
   }
   state_->log.begin_forward();
-  state_->seen_in_forward.clear();
+  state_->gaps.begin_forward();
   state_->steps_seen.insert(state_->tracker.step());
   for (const Pass pass : forward.passes) {
     state_->passes_seen.insert(name_of(pass));
@@ -223,7 +218,7 @@ void Recorder::check_grid(const StageOutline& outline) {
 std::vector<Request> Recorder::requests(const CallShape& call, std::optional<Pass> skipped) {
   if (run()->stages.empty()) fail("an attention cannot be recorded before a forward has begun");
   State& state = *state_;
-  state.seen_in_forward.emplace(call.stream, call.block);
+  state.gaps.note_call(call);
   state.streams_seen.insert(name_of(call.stream));
   state.has_all_heads = state.has_all_heads && call.heads == call.all_heads();
   state.log.add_call(call.stream, call.block, skipped);
@@ -272,7 +267,7 @@ void Recorder::add(const Request& request, const Profile& profile,
       record.arrays[arrays::kErrors] =
           std::make_shared<StoredTensor>((*profile.errors)[batch].clone());
     }
-    warn_of_non_finite(record, profile, batch);
+    state_->gaps.note_non_finite(record, profile, batch);
     try {
       Record whole = record;
       whole.qk_heads = numbers_of(request.qk_heads, request.call);
@@ -281,32 +276,15 @@ void Recorder::add(const Request& request, const Profile& profile,
       state_->maps.insert(std::move(whole), profile, batch, *run());
     } catch (const FileError& error) {
       run()->records.emplace(request.rows[batch], std::move(record));
-      add_loss(request, fmt::format("{}, so the run has only the metrics of", error.what()));
+      state_->gaps.note_loss(request.call,
+                             fmt::format("{}, so the run has only the metrics of", error.what()));
     }
   }
   state_->keep_heap_small(request.call);
 }
 
 void Recorder::add_out_of_memory(const Request& request) {
-  add_loss(request, "the profiler ran out of memory, so the run lacks");
-}
-
-void Recorder::add_loss(const Request& request, const std::string& sentence) {
-  state_->lost_in_forward[{sentence, request.call.stream}].push_back(request.call.block);
-}
-
-void Recorder::warn_of_non_finite(const Record& record, const Profile& profile, int batch) {
-  std::vector<int> heads;
-  for (const auto& [row, head] : profile.non_finite) {
-    if (row == batch) heads.push_back(record.heads.at(index_of(profile.heads, head).value()));
-  }
-  if (heads.empty()) return;
-  if (++state_->non_finite_sites > kMaxNonFiniteWarnings) {
-    warn("more sites have NaN or infinite input; their metrics are NaN too");
-    return;
-  }
-  warn(fmt::format("head {} has NaN or infinite input at {}, row {}; its metrics are NaN",
-                   format_indices(heads), record.site.describe(), record.row));
+  state_->gaps.note_loss(request.call, "the profiler ran out of memory, so the run lacks");
 }
 
 void Recorder::record(Stream stream, int block, std::span<const AttentionInput> slices,
@@ -357,28 +335,13 @@ void Recorder::add_guidance_note(const std::string& note) {
 }
 
 void Recorder::end_forward(const std::vector<std::pair<Stream, int>>& expected) {
-  for (const auto& [loss, blocks] : std::exchange(state_->lost_in_forward, {})) {
-    warn(fmt::format("{} {} block {} at step {} of stage {}", loss.first, name_of(loss.second),
-                     format_indices(blocks), state_->tracker.step(), state_->tracker.stage()));
-    state_->has_losses = true;
-  }
-  if (!state_->wants_forward()) return;
-  std::map<Stream, std::vector<int>> missed;
-  for (const auto& [stream, block] : expected) {
-    if (state_->filter.wants(stream, block) && !state_->seen_in_forward.contains({stream, block})) {
-      missed[stream].push_back(block);
-    }
-  }
-  for (const auto& [stream, blocks] : missed) {
-    warn(
-        fmt::format("missed {} in block {}: no attention call was seen there; "
-                    "another backend, a cache or a replaced forward bypasses it",
-                    name_of(stream), format_indices(blocks)));
-  }
+  std::vector<std::pair<Stream, int>> wanted = expected;
+  std::erase_if(wanted, [&](const auto& site) { return !wants(site.first, site.second); });
+  state_->gaps.end_forward(wanted, state_->tracker);
 }
 
 void Recorder::warn(const std::string& warning) {
-  if (!contains(run()->warnings, warning)) run()->warnings.push_back(warning);
+  state_->gaps.warn(warning);
 }
 
 void Recorder::describe(std::string_view info) {
@@ -401,7 +364,7 @@ void Recorder::finish() {
         "scaled_dot_product_attention, outside compiled code (diffusers: the 'native' backend; "
         "transformers: attn_implementation='sdpa')");
   }
-  if (run()->records.empty() && state.has_all_heads && !state.has_losses) {
+  if (run()->records.empty() && state.has_all_heads && !state.gaps.has_losses()) {
     fail(
         "nothing was recorded: the model ran step {}, pass {} and stream {}; widen steps=, passes= "
         "or streams=",
@@ -411,7 +374,7 @@ void Recorder::finish() {
   const auto keeps = [](const auto& entry) { return !entry.second.qk_heads.empty(); };
   const bool asked_to_keep =
       !state.filter.keep_qk.entries().empty() || !state.filter.keep_qkv.entries().empty();
-  if (asked_to_keep && state.has_all_heads && !state.has_losses &&
+  if (asked_to_keep && state.has_all_heads && !state.gaps.has_losses() &&
       std::none_of(run()->records.begin(), run()->records.end(), keeps)) {
     warn("no q or k was kept: keep_steps names no step that was recorded");
   }

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <random>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include "core/fail.h"
@@ -91,7 +92,13 @@ void AtomicFile::commit() {
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
   if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
-  fs::rename(temporary_, path_, error);
+  // Windows refuses while anyone has the old file open, as another writer briefly does.
+  constexpr int kAttempts = 40;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    fs::rename(temporary_, path_, error);
+    if (error != std::errc::permission_denied) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(25));
+  }
   if (error) fail_to("replace", path_, error);
 }
 

@@ -90,7 +90,6 @@ def _add_perturbed_pass(scale: float, step: dict[str, Any]) -> Any:
 
 class _Sampling:
     def __init__(self, patch: Patch, guider: Any, schedule: list[float], video_shape: Any) -> None:
-        self._patch = patch
         self._video_shape = video_shape
         sampler = ComfySampler(guider, schedule, patch.added_stg)
         self._host = ComfyHost(guider.model_patcher.get_model_object("diffusion_model"), sampler)
