@@ -37,9 +37,14 @@ def measure(grid: tuple[int, int, int], steps: int, blocks: int) -> dict[str, fl
     figures = {}
 
     def timed(name: str, work: Callable[[], Any]) -> Any:
-        start = time.perf_counter()
-        result = work()
-        figures[f"{name}, s"] = time.perf_counter() - start
+        """The best of up to five tries, where they are quick."""
+        times: list[float] = []
+        while len(times) < 5 and sum(times) < 0.5:
+            result = None  # Two at once would count as more memory.
+            start = time.perf_counter()
+            result = work()
+            times.append(time.perf_counter() - start)
+        figures[f"{name}, s"] = min(times)
         return result
 
     def capture(**options: Any) -> hs.Run:

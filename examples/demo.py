@@ -23,10 +23,10 @@ TESTING_SEEDS = range(16)
 SHOWN_SEEDS = (0, 1)
 
 
-def most_temporal(model: Any) -> list[dict[str, Any]]:
+def survey_heads(model: Any) -> hs.Run:
     with hs.capture(model, streams="video_self", maps="none", quiet=True) as run:
         miniature.sample(model, FINDING_SEEDS)
-    return run.metrics(mean_steps=True, sort="tube", top=CANDIDATES)
+    return run
 
 
 def clips(model: Any, seed: int, effect: dict[str, Any]) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def write_effects(effect: dict[str, Any], path: Path) -> None:
     path.write_text(json.dumps(effects, indent=2) + "\n")
 
 
-def write_report(model: Any, result: Any, folder: Path) -> Path:
+def write_report(model: Any, survey: hs.Run, result: Any, folder: Path) -> Path:
     [effect] = result
     prompt = miniature.prompt_of(SHOWN_SEEDS[0])
     words = {word: [prompt.words().index(word)] for word in (prompt.colour, prompt.direction)}
@@ -78,10 +78,10 @@ def write_report(model: Any, result: Any, folder: Path) -> Path:
             *(clips(model, seed, effect) for seed in SHOWN_SEEDS),
         ],
         "How they were found": [
-            "They are those with the highest tube over four other seeds. From here on, the report "
-            "shows the first clip's run.",
-            hs.plot.metrics(run, "tube", title="Attention on the same place in other frames"),
-            hs.roles(run).plot(),
+            "They have the highest tube over four other seeds, which these two heatmaps show. "
+            "The rest of the report is of the first clip.",
+            hs.plot.metrics(survey, "tube", title="Attention on the same place in other frames"),
+            hs.roles(survey).plot(),
             hs.point_probe(run, (2, 2, 3)).plot(**over_frames | {"cell_size": 56}),
         ],
         "Which heads look at the shape?": [
@@ -98,15 +98,18 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     print(NOTE)
     model = miniature.load()
+    survey = survey_heads(model)
+    most_temporal = survey.metrics(mean_steps=True, sort="tube", top=CANDIDATES)
     result = hs.sweep(
         model,
         lambda seed: miniature.sample(model, seed),
-        groups=[most_temporal(model)],
+        groups=[most_temporal],
         score="motion",
         seeds=TESTING_SEEDS,
     )
     write_effects(result[0], folder / "effects.json")
-    print(f"\n{verdict(result[0])}\n\nOpen {write_report(model, result, folder)} in a browser.")
+    report = write_report(model, survey, result, folder)
+    print(f"\n{verdict(result[0])}\n\nOpen {report} in a browser.")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ import headscope as hs
 import planted
 import tiny_ltx2
 
+DEMO_WIDTH = 1440  # Fits its three figures in a row.
 CAT_EYES = [(0.30, 0.28, 0.47, 0.50), (0.63, 0.36, 0.78, 0.55)]
 
 
@@ -107,11 +108,13 @@ def photograph_demo(path: Path) -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         demo.main(Path(folder))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1380, "height": 1200}, reduced_motion="reduce")
+        page = browser.new_page(
+            viewport={"width": DEMO_WIDTH, "height": 1400}, reduced_motion="reduce"
+        )
         page.goto(Path(folder, "report.html").as_uri())
         page.wait_for_selector("body[data-ready]")
         last = page.locator("#parts section").nth(1).bounding_box()
-        area = {"x": 0, "y": 0, "width": 1380, "height": last["y"] + last["height"] + 10}
+        area = {"x": 0, "y": 0, "width": DEMO_WIDTH, "height": last["y"] + last["height"] + 10}
         page.screenshot(path=path, clip=area)
 
 

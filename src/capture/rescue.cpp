@@ -8,6 +8,10 @@
 namespace headscope {
 namespace {
 
+/// A save writes all metrics again. So that this stays a share of a long capture, the next one
+/// waits until the run has grown by one part in this many, or this many times as long has passed.
+constexpr int kPatience = 20;
+
 /// Means change in place, and would be ahead of their step counts after a kill.
 bool is_copied(std::string_view name) {
   return name == arrays::kMetrics || name == arrays::kErrors ||
@@ -19,6 +23,8 @@ bool is_copied(std::string_view name) {
 void Rescue::save(const Run& run) {
   if (is_closed_ || !store_.spill()) return;
   if (store_.has_disk_budget()) return close();
+  const Clock::time_point start = Clock::now();
+  if (run.records.size() < records_due_ && start < time_due_) return;
   Run light = run;
   for (auto& [key, record] : light.records) {
     for (const auto& [name, array] : std::exchange(record.arrays, {})) {
@@ -31,6 +37,8 @@ void Rescue::save(const Run& run) {
   }
   path_ = std::filesystem::path(store_.spill()->path()).replace_extension(".safetensors");
   save_run(light, path_);
+  records_due_ = run.records.size() + run.records.size() / kPatience;
+  time_due_ = start + kPatience * (Clock::now() - start);
 }
 
 void Rescue::close() {

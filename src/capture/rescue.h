@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <unordered_map>
@@ -25,11 +26,15 @@ class Rescue {
   void close();
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   [[nodiscard]] std::shared_ptr<StoredTensor> reference_to(const StoredTensor& array);
 
   BulkStore& store_;
   std::filesystem::path path_;
   bool is_closed_ = false;
+  size_t records_due_ = 0;
+  Clock::time_point time_due_;
   std::unordered_map<const StoredTensor*, std::shared_ptr<StoredTensor>> references_;
 };
 
