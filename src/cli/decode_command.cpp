@@ -43,7 +43,7 @@ void perform_decode(const DecodeArguments& arguments) {
   if (!arguments.quiet) print_notes({plan});
   try {
     decoder.save(latent.view(), path_from_utf8(arguments.output), arguments.frame_rate, options,
-               ProgressBar("decoding", arguments.quiet).execution(arguments.threads));
+                 ProgressBar("decoding", arguments.quiet).execution(arguments.threads));
   } catch (const Interrupted&) {
     throw Interrupted("any finished PNG frames are in a folder named after " + arguments.output);
   }
@@ -60,7 +60,7 @@ void add_decode_command(const Command& program) {
   command.required("WEIGHTS", &arguments->weights, "", "A checkpoint, or a diffusers folder");
   command.required("LATENT", &arguments->latent, "", "From ComfyUI's Save Latent, or safetensors");
   command.option("-o,--output", &arguments->output, "OUT",
-                   "A video (needs ffmpeg), a .safetensors file, or a folder for PNG frames");
+                 "A video (needs ffmpeg), a .safetensors file, or a folder for PNG frames");
   command.option("--seed", &options.seed, "N", "Of the starting noise (default: 0)");
   command.option("--noise", &arguments->noise, "FILE", "Start from this file's tensor 'noise'");
   command.option("--steps", &options.steps, "N", "Default: the checkpoint's");

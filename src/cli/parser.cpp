@@ -14,7 +14,8 @@ CLI::Option* add_option(CLI::App& app, const char* name, Command::Value value, c
   const auto add = [&](auto* target) { return app.add_option(name, *target, help); };
   CLI::Option* option = std::visit(add, value)->type_name(type);
   if (std::holds_alternative<uint64_t*>(value)) {
-    option->check([](const std::string& text) { return text.starts_with("-") ? text + " is negative" : ""; });
+    option->check(
+        [](const std::string& text) { return text.starts_with("-") ? text + " is negative" : ""; });
   }
   return option;
 }

@@ -36,7 +36,8 @@ class Reader {
       : files_(checkpoint.files),
         config_(checkpoint.config),
         is_diffusers_(is_diffusers),
-        root_(has("vae.decoder.conv_in.weight") || has("vae.decoder.conv_out.weight") ? "vae." : "") {}
+        root_(has("vae.decoder.conv_in.weight") || has("vae.decoder.conv_out.weight") ? "vae."
+                                                                                      : "") {}
 
   [[nodiscard]] const char* named(const char* lightricks, const char* diffusers) const {
     return is_diffusers_ ? diffusers : lightricks;

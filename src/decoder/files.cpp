@@ -119,8 +119,10 @@ void Decoder::save(const TensorView& latent, const fs::path& path, double frame_
   const std::string suffix = fs::is_directory(path) ? "" : extension_of(path);
   if (suffix == ".safetensors") return write_tensor(path, shape, run);
   if (!suffix.empty() && !contains(kVideoSuffixes, suffix)) {
-    fail("{} is of no kind that can be written; name a .safetensors, {} file, or a folder, which must exist already if its name has a dot",
-         in_quotes(path), fmt::join(kVideoSuffixes, ", "));
+    fail(
+        "{} is of no kind that can be written; name a .safetensors, {} file, or a folder, which "
+        "must exist already if its name has a dot",
+        in_quotes(path), fmt::join(kVideoSuffixes, ", "));
   }
   if (shape[0] != 1 || shape[1] != 3) {
     fail("pictures need one video of three channels, not {}; write a .safetensors file",
