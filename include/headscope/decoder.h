@@ -76,4 +76,7 @@ class Decoder {
 /// From a file of ComfyUI's Save Latent, or any safetensors file with `latent` or one tensor.
 [[nodiscard]] Tensor load_latent(const std::filesystem::path& path);
 
+/// A safetensors file's tensor `noise`.
+[[nodiscard]] Tensor load_noise(const std::filesystem::path& path);
+
 }  // namespace headscope

@@ -104,9 +104,12 @@ def plain_text(value: object) -> str:
 
 def path_of(name: str, value: PathLike) -> Path:
     try:
-        return Path(value).expanduser()
+        path = Path(value).expanduser()
     except TypeError:
         raise _refuse(name, value, "a path") from None
+    if "\0" in str(path):
+        raise _refuse(name, value, "a path without a null character")
+    return path
 
 
 def _whole_numbers(name: str, value: Any, count: int, meaning: str) -> list[int]:

@@ -43,6 +43,9 @@ NB_MODULE(_core, module) {
   module.def("parse_targets", [](std::string_view text, int num_blocks, int num_heads) {
     return hs::Targets(text).resolve(num_blocks, num_heads);
   });
+  module.def("indices_below", [](std::string_view text, int64_t count) {
+    return hs::IndexList(text, "index").below(count);
+  });
   module.def("run_command", [](const std::vector<nb::bytes>& words) {
     std::vector<std::string> arguments;
     arguments.reserve(words.size());

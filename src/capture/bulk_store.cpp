@@ -50,6 +50,15 @@ void BulkStore::refuse(int64_t bytes) const {
       in_quotes(folder_), disk_budget_ ? "disk_budget" : "spill_dir");
 }
 
+bool BulkStore::has_room_for_copies() const {
+  return std::max(expected_, used()) - on_disk_ <= disk_room();
+}
+
+void BulkStore::expect(int64_t bytes) {
+  check_room(bytes);
+  expected_ = used() + bytes;
+}
+
 void BulkStore::check_room(int64_t bytes) const {
   const int64_t to_spill = in_memory_ + bytes - memory_budget_;
   if (to_spill > 0 && to_spill > disk_room()) refuse(bytes);
@@ -68,7 +77,7 @@ std::shared_ptr<StoredTensor> BulkStore::store(const Tensor& tensor) {
   }
   if (disk_budget_ && on_disk_ + bytes > *disk_budget_) refuse(bytes);
   if (bytes > free_space(folder_)) fail<FileError>("the disk of {} is full", in_quotes(folder_));
-  if (!spill_) spill_ = std::make_shared<SpillFile>(folder_, /*keeps_name=*/true);
+  if (!spill_) spill_ = std::make_shared<SpillFile>(folder_, /*keeps_name=*/!disk_budget_);
   auto stored = std::make_shared<StoredTensor>(tensor, spill_);
   on_disk_ += bytes;
   return stored;

@@ -22,7 +22,11 @@ class BulkStore {
   /// Throws, with the size and what to lower, unless `bytes` more will fit.
   void check_room(int64_t bytes) const;
 
-  /// As `check_room`, but leaves aside the disk's free space, which others may take at any time.
+  /// As `check_room`, for all that the present stage will add.
+  void expect(int64_t bytes);
+
+  /// As `check_room`, but leaves aside the disk's free space, which others may take at any
+  /// time.
   void check_budgets(int64_t bytes) const;
 
   /// Throws FileError if the disk is full.
@@ -30,6 +34,9 @@ class BulkStore {
 
   /// The rescue file and the copies that it needs are not counted, so a budget rules them out.
   [[nodiscard]] bool has_disk_budget() const { return disk_budget_.has_value(); }
+
+  /// Whether the disk can take all that is in memory, beside all that is expected.
+  [[nodiscard]] bool has_room_for_copies() const;
 
   /// Null until something has spilled.
   [[nodiscard]] const std::shared_ptr<SpillFile>& spill() const { return spill_; }
@@ -50,6 +57,7 @@ class BulkStore {
   std::shared_ptr<SpillFile> spill_;
   int64_t in_memory_ = 0;
   int64_t on_disk_ = 0;
+  int64_t expected_ = 0;
   std::unordered_multimap<size_t, std::shared_ptr<StoredTensor>> by_content_;
 };
 

@@ -175,9 +175,9 @@ std::string Recorder::expect(const StageOutline& outline) {
   state_->filter.check(outline);
   check_grid(outline);
 
-  const BulkStore& store = state_->store;
+  BulkStore& store = state_->store;
   const StageSize size = size_of_stage(outline, state_->tracker.forward().passes, state_->filter);
-  store.check_room(state_->used_before_stage + size.bulk - store.used());
+  store.expect(state_->used_before_stage + size.bulk - store.used());
 
   std::string text =
       fmt::format("stage {} will take about {}", state_->tracker.stage(), format_size(size.total));
@@ -188,6 +188,7 @@ std::string Recorder::expect(const StageOutline& outline) {
   const int64_t spilled = state_->used_before_stage + size.bulk - store.memory_budget();
   if (spilled > 0) {
     text += fmt::format("; {} will spill to {}", format_size(spilled), in_quotes(store.folder()));
+    if (!store.has_disk_budget()) text += ", with a copy of the rest in case of a kill";
   }
   if (!state_->leftovers.empty()) text += "; " + std::exchange(state_->leftovers, {});
   return text;

@@ -18,11 +18,18 @@ bool is_copied(std::string_view name) {
          name.starts_with(arrays::kMeanPrefix);
 }
 
+std::filesystem::path rescue_beside(std::filesystem::path spill) {
+  return spill.replace_extension(".safetensors");
+}
+
 }  // namespace
 
 void Rescue::save(const Run& run) {
-  if (is_closed_ || !store_.spill()) return;
-  if (store_.has_disk_budget()) return close();
+  if (is_closed_ || !owns_files()) return;
+  if (path_.empty() && !store_.has_room_for_copies()) {
+    close();
+    fail<FileError>("the disk of {} has no room to spare", in_quotes(store_.folder()));
+  }
   const Clock::time_point start = Clock::now();
   if (run.records.size() < records_due_ && start < time_due_) return;
   Run light = run;
@@ -35,7 +42,7 @@ void Rescue::save(const Run& run) {
       }
     }
   }
-  path_ = std::filesystem::path(store_.spill()->path()).replace_extension(".safetensors");
+  path_ = rescue_beside(store_.spill()->path());
   save_run(light, path_);
   records_due_ = run.records.size() + run.records.size() / kPatience;
   time_due_ = start + kPatience * (Clock::now() - start);
@@ -43,9 +50,14 @@ void Rescue::save(const Run& run) {
 
 void Rescue::close() {
   is_closed_ = true;
+  if (!owns_files()) return;
   std::error_code ignored;
   if (!path_.empty()) std::filesystem::remove(path_, ignored);
-  if (store_.spill()) store_.spill()->remove_name();
+  store_.spill()->remove_name();
+}
+
+bool Rescue::owns_files() const {
+  return store_.spill() && !store_.spill()->is_inherited() && !store_.has_disk_budget();
 }
 
 std::shared_ptr<StoredTensor> Rescue::reference_to(const StoredTensor& array) {
@@ -60,17 +72,21 @@ std::shared_ptr<StoredTensor> Rescue::reference_to(const StoredTensor& array) {
 }
 
 std::string describe_leftovers(const std::filesystem::path& folder) {
-  int64_t bytes = 0;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+  std::vector<std::string> leftovers;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
     if (entry.path().extension() != ".spill") continue;
-    bytes += std::max<int64_t>(static_cast<int64_t>(entry.file_size(ignored)), 0);
+    const auto bytes = static_cast<int64_t>(entry.file_size(error));
+    if (error || bytes == 0) continue;
+    const bool has_steps = std::filesystem::exists(rescue_beside(entry.path()), error);
+    leftovers.push_back(fmt::format("{} ({}{})", utf8(entry.path().stem()), format_size(bytes),
+                                    has_steps ? "" : ", no finished step"));
   }
-  if (bytes == 0) return "";
+  if (leftovers.empty()) return "";
   return fmt::format(
-      "captures that were killed, or still run, have {} in {}; open a capture-*.safetensors there "
-      "for its finished steps, or delete it and its .spill",
-      format_size(bytes), in_quotes(folder));
+      "captures that were killed, or still run, have files in {}: {}; open one's .safetensors for "
+      "its finished steps, or delete that and its .spill",
+      in_quotes(folder), fmt::join(leftovers, ", "));
 }
 
 }  // namespace headscope

@@ -28,6 +28,7 @@ class Rescue {
  private:
   using Clock = std::chrono::steady_clock;
 
+  [[nodiscard]] bool owns_files() const;
   [[nodiscard]] std::shared_ptr<StoredTensor> reference_to(const StoredTensor& array);
 
   BulkStore& store_;

@@ -6,7 +6,6 @@
 #include "core/fail.h"
 #include "core/paths.h"
 #include "headscope/decoder.h"
-#include "store/safetensors.h"
 
 namespace headscope::cli {
 namespace {
@@ -30,9 +29,7 @@ void perform_decode(const DecodeArguments& arguments) {
   DecodeOptions options = arguments.options;
   Tensor noise;
   if (arguments.noise) {
-    const SafetensorsFile file(path_from_utf8(*arguments.noise));
-    if (!file.contains("noise")) fail("{} has no tensor called noise", *arguments.noise);
-    noise = file.tensor("noise");
+    noise = load_noise(path_from_utf8(*arguments.noise));
     options.noise = noise.view();
   }
   const std::string plan = decoder.plan(latent.view(), options, {arguments.threads}).describe();

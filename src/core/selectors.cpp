@@ -17,36 +17,62 @@ bool is_header(std::string_view line) {
   return titles || line.starts_with("sep=");
 }
 
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+/// Of the quoted start of a cell, which may hold separators, line breaks and doubled quotes.
+size_t quoted_length(std::string_view cell) {
+  size_t length = 0;
+  while (cell.substr(length).starts_with('"')) {
+    const size_t closing = cell.find('"', length + 1);
+    if (closing == std::string_view::npos) break;
+    length = closing + 1;
+  }
+  return length;
+}
+
 /// A table with more columns than `block` and `head`, such as a ranking.
 struct WideTable {
   char separator = ',';
   int64_t block = 0;
   int64_t head = 0;
 
-  /// With the empty cells, which keep the others in their columns.
-  [[nodiscard]] std::vector<std::string_view> cells(std::string_view line) const {
-    if (separator == ' ') return split(line, " ");
-    std::vector<std::string_view> found;
-    for (size_t begin = 0; begin <= line.size();) {
-      const size_t end = std::min(line.find(separator, begin), line.size());
-      found.push_back(trim(line.substr(begin, end - begin)));
-      begin = end + 1;
+  /// Takes a row off the text, with the empty cells, which keep the others in their columns.
+  [[nodiscard]] std::vector<std::string> take_row(std::string_view& text) const {
+    if (separator == ' ') {
+      const std::string line = normalize_typed(take_line(text));
+      const std::vector<std::string_view> words = split(line, " ");
+      return {words.begin(), words.end()};
     }
-    return found;
+    const std::string ends = {separator, '\r', '\n'};
+    std::vector<std::string> cells;
+    for (bool has_more = true; has_more;) {
+      const size_t end = std::min(text.find_first_of(ends, quoted_length(text)), text.size());
+      cells.emplace_back(trim(normalize_typed(text.substr(0, end))));
+      has_more = text.substr(end).starts_with(separator);
+      text.remove_prefix(std::min(end + 1, text.size()));
+    }
+    return cells;
   }
 
   [[nodiscard]] static std::optional<WideTable> from_titles(std::string_view line) {
     for (const char separator : {',', ';', '\t', ' '}) {
-      const std::vector<std::string_view> titles = WideTable{separator}.cells(line);
+      std::string_view rest = line;
+      const std::vector<std::string> titles = WideTable{separator}.take_row(rest);
       const auto block = index_of(titles, "block");
       const auto head = index_of(titles, "head");
-      if (block && head) return WideTable{separator, *block, *head};
+      const bool is_plain_pair = titles.size() == 2 && is_header(normalize_typed(line));
+      if (block && head && !is_plain_pair) return WideTable{separator, *block, *head};
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] Targets::Entry entry(std::string_view line) const {
-    const std::vector<std::string_view> row = cells(line);
+  /// `line` is the row's first, for messages.
+  [[nodiscard]] Targets::Entry take_entry(std::string_view& text, std::string_view line) const {
+    const std::vector<std::string> row = take_row(text);
     if (std::max(block, head) >= std::ssize(row)) {
       fail("the row '{}' has no cell under the titles block and head", excerpt(line));
     }
@@ -158,16 +184,20 @@ std::vector<int> IndexList::resolve(int64_t count) const {
 }
 
 Targets::Targets(std::string_view text) {
-  const std::string plain = normalize_typed(text);
+  remove_prefix(text, "\uFEFF");
   std::optional<WideTable> table;
-  for (const std::string_view line : split(plain, "\r\n")) {
+  while (!text.empty()) {
+    const std::string_view from_line = text;
+    const std::string_view typed = take_line(text);
+    const std::string line(trim(normalize_typed(typed)));
     if (split(line, ",;").empty()) continue;
-    if (const auto titled = WideTable::from_titles(line); titled || is_header(line)) {
-      table = is_header(line) ? std::nullopt : titled;
+    if (const auto titled = WideTable::from_titles(typed); titled || is_header(line)) {
+      table = titled;
       continue;
     }
     if (table) {
-      entries_.push_back(table->entry(line));
+      text = from_line;
+      entries_.push_back(table->take_entry(text, line));
       continue;
     }
     if (is_semicolon_pair(line)) {

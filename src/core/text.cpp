@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/paths.h"
+
 namespace headscope {
 
 std::string_view trim(std::string_view text) {
@@ -75,8 +77,20 @@ bool remove_prefix(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-bool is_utf16(std::string_view text) {
-  return text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF");
+std::string decode_text(std::string_view bytes) {
+  const bool is_big_endian = remove_prefix(bytes, "\xFE\xFF");
+  if (!is_big_endian && !remove_prefix(bytes, "\xFF\xFE")) return std::string(bytes);
+  std::u16string units;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    const auto first = static_cast<unsigned char>(bytes[i]);
+    const auto second = static_cast<unsigned char>(bytes[i + 1]);
+    units += static_cast<char16_t>(is_big_endian ? 256 * first + second : 256 * second + first);
+  }
+  try {
+    return utf8(std::filesystem::path(units));  // The standard library's only converter.
+  } catch (const std::exception&) {
+    return std::string(bytes);  // Whatever parses it will refuse it.
+  }
 }
 
 std::string excerpt(std::string_view text, size_t limit) {

@@ -29,8 +29,8 @@ void replace_all(std::string& text, std::string_view from, std::string_view to);
 /// Returns whether the prefix was there.
 bool remove_prefix(std::string_view& text, std::string_view prefix);
 
-/// Whether it starts with the mark that Windows tools give such files.
-[[nodiscard]] bool is_utf16(std::string_view text);
+/// A text file's content as UTF-8. Windows tools may have written UTF-16, with its mark.
+[[nodiscard]] std::string decode_text(std::string_view bytes);
 
 /// Someone else's text, cut short and without control characters, for a one-line message.
 [[nodiscard]] std::string excerpt(std::string_view text, size_t limit = 60);

@@ -12,9 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Json read_json_file(const fs::path& path) {
-  const MappedFile file = map_file(path);
-  if (is_utf16(file.text())) fail("its config.json is UTF-16; save it as UTF-8");
-  return parse_json(file.text());
+  return parse_json(decode_text(map_file(path).text()));
 }
 
 /// The one file, or else the shards or a variant such as *.bf16.safetensors.

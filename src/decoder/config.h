@@ -43,6 +43,6 @@ struct Config {
 /// From the metadata's `config`, and from diffusers' config.json. They throw Json::exception for a
 /// value of the wrong type, and UsageError for one that cannot be.
 [[nodiscard]] Config read_lightricks_config(const Json& config);
-[[nodiscard]] Config read_diffusers_config(const Json& config);
+[[nodiscard]] Config read_diffusers_config(const Json& given);
 
 }  // namespace headscope::decoding

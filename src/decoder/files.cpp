@@ -145,4 +145,10 @@ Tensor load_latent(const fs::path& path) {
   return file.tensor(names.front());
 }
 
+Tensor load_noise(const fs::path& path) {
+  const SafetensorsFile file(path);
+  if (!file.contains("noise")) fail("{} has no tensor called noise", in_quotes(path));
+  return file.tensor("noise");
+}
+
 }  // namespace headscope

@@ -134,7 +134,12 @@ class RecipeReader {
   static std::vector<double> numbers(const Json& list) { return list.get<std::vector<double>>(); }
 
   [[nodiscard]] fs::path find(const Json& name) const {
-    const fs::path path = folder_ / path_from_utf8(name.get<std::string>());
+    auto text = name.get<std::string>();
+    std::error_code ignored;
+    if (!fs::exists(folder_ / path_from_utf8(text), ignored)) {
+      replace_all(text, "\\", "/");  // As typed on Windows.
+    }
+    const fs::path path = folder_ / path_from_utf8(text);
     return vet_ ? vet_(path) : path;
   }
 
@@ -181,11 +186,7 @@ class RecipeReader {
 };
 
 Json parse_recipe(const fs::path& path) {
-  const MappedFile file = map_file(path);
-  const std::string_view text = file.text();
-  if (is_utf16(text)) {
-    fail<FileError>("{} is UTF-16; save it as UTF-8", in_quotes(path));
-  }
+  const std::string text = decode_text(map_file(path).text());
   try {
     return parse_json(text);
   } catch (const Json::exception& error) {
@@ -216,14 +217,14 @@ void save_recipe(const std::vector<Edit>& edits, const fs::path& path) {
 
 std::vector<Edit> load_recipe(const fs::path& path, const VetPath& vet) {
   const Json recipe = parse_recipe(path);
-  if (!recipe.contains(kRecipeKey) || !recipe[kRecipeKey].is_number() ||
-      !recipe.value("edits", Json()).is_array()) {
+  const Json version = recipe.is_object() ? recipe.value(kRecipeKey, Json()) : Json();
+  if (version.is_number() && version > kRecipeVersion) {
+    fail<FileError>("{} has version {}, and this release reads {}; upgrade Headscope",
+                    in_quotes(path), dump_json(version), kRecipeVersion);
+  }
+  if (version != kRecipeVersion || !recipe.value("edits", Json()).is_array()) {
     fail<FileError>(R"({} is not a recipe, which is {{"{}": 1, "edits": [...]}})", in_quotes(path),
                     kRecipeKey);
-  }
-  if (recipe[kRecipeKey] != kRecipeVersion) {
-    fail<FileError>("{} has version {}, and this release reads {}; upgrade Headscope",
-                    in_quotes(path), excerpt(dump_json(recipe[kRecipeKey])), kRecipeVersion);
   }
   RecipeReader reader(path, vet);
   std::vector<Edit> edits;

@@ -26,6 +26,10 @@ void Checksums::compute(std::span<const std::byte> bytes, std::span<uint32_t> su
   }
 }
 
+std::string Checksums::of_text(std::string_view text) {
+  return std::to_string(crc32_z(0, reinterpret_cast<const Bytef*>(text.data()), text.size()));
+}
+
 Checksums::Checksums(Tensor expected, std::shared_ptr<const std::string> complaint)
     : expected_(std::move(expected)),
       complaint_(std::move(complaint)),

@@ -18,6 +18,9 @@ class Checksums {
   [[nodiscard]] static int64_t count_for(int64_t bytes);
   static void compute(std::span<const std::byte> bytes, std::span<uint32_t> sums);
 
+  /// One CRC-32 of it all, in decimal.
+  [[nodiscard]] static std::string of_text(std::string_view text);
+
   /// `expected` is int32 [chunks]. `complaint` is the error's message.
   Checksums(Tensor expected, std::shared_ptr<const std::string> complaint);
 

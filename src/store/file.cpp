@@ -112,7 +112,8 @@ void append_to_file(const fs::path& path, std::string_view text) {
 
 SpillFile::SpillFile(fs::path folder, bool keeps_name)
     : folder_(std::move(folder)),
-      path_(fs::absolute(folder_) / unique_name(keeps_name ? "capture" : ".headscope", ".spill")) {
+      path_(fs::absolute(folder_) / unique_name(keeps_name ? "capture" : ".headscope", ".spill")),
+      owner_(platform::process_id()) {
   std::error_code error;
   fs::create_directories(folder_, error);
   if (error) fail_to("create the spill folder", folder_, error);
@@ -129,7 +130,11 @@ SpillFile::~SpillFile() {
 
 void SpillFile::remove_name() {
   std::error_code ignored;
-  fs::remove(path_, ignored);
+  if (!is_inherited()) fs::remove(path_, ignored);
+}
+
+bool SpillFile::is_inherited() const {
+  return platform::process_id() != owner_;
 }
 
 int64_t SpillFile::append(std::span<const std::byte> bytes) {
@@ -142,6 +147,7 @@ int64_t SpillFile::append(std::span<const std::byte> bytes) {
 }
 
 void SpillFile::write(int64_t offset, std::span<const std::byte> bytes) {
+  if (is_inherited()) fail<FileError>("a forked process cannot spill into its parent's capture");
   const std::lock_guard lock(mutex_);
   if (!platform::write_at(file_.get(), offset, bytes)) {
     fail_to("spill to", folder_);

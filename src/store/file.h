@@ -65,6 +65,9 @@ class SpillFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   void remove_name();
 
+  /// A forked process shares the file with its parent, so it may only read.
+  [[nodiscard]] bool is_inherited() const;
+
   /// Returns the offset of the bytes.
   int64_t append(std::span<const std::byte> bytes);
   void write(int64_t offset, std::span<const std::byte> bytes);
@@ -73,6 +76,7 @@ class SpillFile {
  private:
   std::filesystem::path folder_;
   std::filesystem::path path_;
+  int64_t owner_;
   std::mutex mutex_;
   FileHandle file_;
   int64_t size_ = 0;

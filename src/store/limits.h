@@ -13,9 +13,11 @@ inline constexpr int64_t kAxes = 8;
 inline constexpr int64_t kTokens = 16'000'000;
 inline constexpr int64_t kImagePixels = 64'000'000;
 
-/// Lists are stored once or as ranges, so a small file can stand for many: heads of all records,
-/// and blocks and heads of all guidance traces.
-inline constexpr int64_t kRecordedHeads = 100'000'000;
+/// Lists are stored once, so a small file can stand for many heads. A real one has 60 bytes of
+/// metrics, and is in at most three lists of its record.
+inline constexpr int64_t kBytesPerListedHead = 20;
+
+/// Blocks and heads of all guidance traces, which are stored as ranges.
 inline constexpr int64_t kTraceEntries = 8'000'000;
 
 }  // namespace headscope::limits

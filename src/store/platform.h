@@ -25,6 +25,8 @@ namespace headscope::platform {
 [[nodiscard]] bool read_at(std::FILE* file, int64_t offset, std::span<std::byte> bytes);
 [[nodiscard]] bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes);
 
+[[nodiscard]] int64_t process_id();
+
 /// Hands freed heap pages back to the system, where the allocator would sit on them.
 void release_freed_memory();
 

@@ -75,6 +75,10 @@ bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes)
   return move_all(file, offset, bytes, pwrite);
 }
 
+int64_t process_id() {
+  return getpid();
+}
+
 void release_freed_memory() {
 #if defined(__GLIBC__)
   malloc_trim(0);

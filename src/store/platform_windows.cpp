@@ -55,11 +55,15 @@ bool write_at(std::FILE* file, int64_t offset, std::span<const std::byte> bytes)
          std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size();
 }
 
+int64_t process_id() {
+  return GetCurrentProcessId();
+}
+
 void release_freed_memory() {}
 
 void drop_mapped_pages(const void* data, int64_t bytes) {
-  VirtualUnlock(const_cast<void*>(data),
-                bytes);  // On pages that are not locked, it does just that.
+  // On pages that are not locked, it does just that.
+  VirtualUnlock(const_cast<void*>(data), bytes);
 }
 
 bool run_program(const std::vector<std::string>& line) {

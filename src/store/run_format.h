@@ -13,6 +13,7 @@ namespace headscope::run_format {
 
 inline constexpr const char* kVersionKey = "headscope_format";
 inline constexpr const char* kIndexKey = "headscope_index";
+inline constexpr const char* kIndexChecksumKey = "headscope_index_crc";
 inline constexpr const char* kRecordsTensor = "records";
 inline constexpr const char* kRecordValuesTensor = "record_values";
 inline constexpr const char* kOwnersSuffix = ".owners";

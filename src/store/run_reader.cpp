@@ -58,6 +58,13 @@ Tensor aligned(const Tensor& mapped) {
   return is_aligned ? mapped : mapped.clone();
 }
 
+std::shared_ptr<const std::string> checksum_complaint(const std::filesystem::path& path,
+                                                      std::string_view tensor) {
+  return std::make_shared<const std::string>(
+      fmt::format("{} is damaged: tensor '{}' fails its checksum; copy or capture it again",
+                  in_quotes(path), excerpt(tensor)));
+}
+
 /// The parts of one tensor, with the checksums that the file has for them, if any.
 std::vector<std::shared_ptr<StoredTensor>> with_checksums(const SafetensorsFile& file,
                                                           const std::string& name,
@@ -69,9 +76,7 @@ std::vector<std::shared_ptr<StoredTensor>> with_checksums(const SafetensorsFile&
     require(sums->dtype() == DType::kInt32 && sums->shape() == expected,
             "the checksums of '" + excerpt(name) + "' have the wrong shape");
   }
-  const auto complaint = std::make_shared<const std::string>(
-      fmt::format("{} is damaged: tensor '{}' fails its checksum; copy or capture it again",
-                  in_quotes(file.path()), excerpt(name)));
+  const auto complaint = checksum_complaint(file.path(), name);
   std::vector<std::shared_ptr<StoredTensor>> stored;
   for (int64_t i = 0; i < std::ssize(parts); ++i) {
     auto checksums = sums ? std::make_shared<Checksums>((*sums)[i], complaint) : nullptr;
@@ -138,9 +143,8 @@ std::vector<Record> read_records(const SafetensorsFile& file, const Json& index,
     const Record& record = records.emplace_back(read_record(
         table.values<const int32_t>({i}), values.values<const double>({i}), head_lists, stages));
     heads += std::ssize(record.heads) + std::ssize(record.qk_heads) + std::ssize(record.v_heads);
-    if (heads > limits::kRecordedHeads) {
-      fail("its records have more heads than the limit of {}", limits::kRecordedHeads);
-    }
+    require(heads <= file.size() / limits::kBytesPerListedHead,
+            "its records list more heads than it can hold");
   }
   return records;
 }
@@ -157,9 +161,12 @@ void attach_arrays(const SafetensorsFile& file, const std::string& tensor_name,
   }
   auto slots = with_checksums(file, tensor_name, parts);
   if (remove_prefix(array_name, spill_reference::kPrefix)) {
-    const MappedFile spill = map_file(spill_reference::spill_beside(file.path()));
+    const std::filesystem::path spill_path = spill_reference::spill_beside(file.path());
+    const MappedFile spill = map_file(spill_path);
+    const auto complaint = checksum_complaint(spill_path, array_name);
     for (std::shared_ptr<StoredTensor>& slot : slots) {
-      slot = std::make_shared<StoredTensor>(aligned(spill_reference::resolve(slot->load(), spill)));
+      slot =
+          std::make_shared<StoredTensor>(spill_reference::resolve(slot->load(), spill, complaint));
     }
   }
   for (int64_t i = 0; i < owners.shape()[0]; ++i) {
@@ -171,9 +178,17 @@ void attach_arrays(const SafetensorsFile& file, const std::string& tensor_name,
   }
 }
 
+Json read_index(const Metadata& metadata) {
+  require(metadata.contains(format::kIndexKey), "its index is missing");
+  const std::string& text = metadata.at(format::kIndexKey);
+  const auto sum = metadata.find(format::kIndexChecksumKey);
+  require(sum == metadata.end() || sum->second == Checksums::of_text(text),
+          "its index fails its checksum");
+  return parse_json(text);
+}
+
 Run read_run(const SafetensorsFile& file) {
-  require(file.metadata().contains(format::kIndexKey), "its index is missing");
-  const Json index = parse_json(file.metadata().at(format::kIndexKey));
+  const Json index = read_index(file.metadata());
   Run run;
   require(index.at("info").is_object(), "its description is not an object");
   run.info = dump_json(index.at("info"));

@@ -123,8 +123,10 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
                       {"head_lists", head_lists.lists()},
                       {"arrays", listed},
                       {"guidance", format::traces_to_json(run)}};
+  const std::string index_text = dump_json(index);
   const Metadata metadata = {{format::kVersionKey, std::to_string(kRunFormatVersion)},
-                             {format::kIndexKey, dump_json(index)}};
+                             {format::kIndexKey, index_text},
+                             {format::kIndexChecksumKey, Checksums::of_text(index_text)}};
   write_safetensors(path, std::move(tensors), metadata, progress);
 }
 

@@ -22,6 +22,7 @@ class SafetensorsFile {
   explicit SafetensorsFile(std::filesystem::path path);
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] int64_t size() const { return file_.size; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   [[nodiscard]] std::vector<std::string> names() const;

@@ -3,40 +3,58 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "store/checksums.h"
 #include "store/limits.h"
 #include "store/safetensors.h"
 
 namespace headscope::spill_reference {
+namespace {
+
+enum Place { kOffset, kDType, kAxisCount, kFirstAxis };
+
+}  // namespace
 
 std::filesystem::path spill_beside(const std::filesystem::path& rescue_file) {
   return std::filesystem::path(rescue_file).replace_extension(".spill");
 }
 
 Tensor encode(const StoredTensor& array, int64_t offset) {
-  Shape numbers = {offset, static_cast<int64_t>(array.dtype())};
+  std::vector<uint32_t> sums(Checksums::count_for(array.byte_size()));
+  Checksums::compute(array.load().bytes(), sums);
+  Shape numbers = {offset, static_cast<int64_t>(array.dtype()), std::ssize(array.shape())};
   numbers.insert(numbers.end(), array.shape().begin(), array.shape().end());
+  numbers.insert(numbers.end(), sums.begin(), sums.end());
   Tensor reference(DType::kFloat64, {std::ssize(numbers)});
   std::ranges::copy(numbers, reference.values<double>().begin());
   return reference;
 }
 
-Tensor resolve(const Tensor& reference, const MappedFile& spill) {
+StoredTensor resolve(const Tensor& reference, const MappedFile& spill,
+                     const std::shared_ptr<const std::string>& complaint) {
   const auto require = [](bool condition) {
     if (!condition) fail("an array does not lie in its spill file");
   };
-  require(reference.dtype() == DType::kFloat64 && reference.size() > 2 &&
-          reference.size() <= 2 + limits::kAxes);
+  require(reference.dtype() == DType::kFloat64 && reference.size() > kFirstAxis);
   Shape numbers;
   for (const double number : reference.values<const double>()) {
     require(number >= 0 && number <= 0x1p53);
     numbers.push_back(static_cast<int64_t>(number));
   }
-  require(numbers[1] <= static_cast<int64_t>(DType::kFloat64));
-  const auto dtype = static_cast<DType>(numbers[1]);
-  const Shape shape(numbers.begin() + 2, numbers.end());
+  const int64_t offset = numbers[kOffset];
+  const int64_t axes = numbers[kAxisCount];
+  require(numbers[kDType] <= static_cast<int64_t>(DType::kFloat64) && axes >= 1 &&
+          axes <= std::min<int64_t>(limits::kAxes, std::ssize(numbers) - kFirstAxis));
+  const auto dtype = static_cast<DType>(numbers[kDType]);
+  const auto first_sum = numbers.begin() + kFirstAxis + axes;
+  const Shape shape(numbers.begin() + kFirstAxis, first_sum);
   const std::optional<int64_t> bytes = safe_byte_size(shape, dtype);
-  require(bytes && numbers[0] + *bytes <= spill.size);
-  return {dtype, shape, {spill.data, spill.data.get() + numbers[0]}};
+  require(bytes && *bytes <= spill.size - offset && offset % size_of(dtype) == 0 &&
+          Checksums::count_for(*bytes) == numbers.end() - first_sum);
+
+  const Tensor sums(DType::kInt32, {numbers.end() - first_sum});
+  std::copy(first_sum, numbers.end(), sums.values<uint32_t>().begin());
+  return StoredTensor({dtype, shape, {spill.data, spill.data.get() + offset}},
+                      std::make_shared<Checksums>(sums, complaint));
 }
 
 }  // namespace headscope::spill_reference

@@ -12,10 +12,11 @@ inline constexpr std::string_view kPrefix = "spilled.";
 
 [[nodiscard]] std::filesystem::path spill_beside(const std::filesystem::path& rescue_file);
 
-/// float64: the offset, the number of the dtype, and the shape.
+/// float64: the offset, the number of the dtype, the number of axes, the shape, and the checksums.
 [[nodiscard]] Tensor encode(const StoredTensor& array, int64_t offset);
 
-/// Throws UsageError if it does not lie in the file.
-[[nodiscard]] Tensor resolve(const Tensor& reference, const MappedFile& spill);
+/// Throws UsageError if it does not lie in the file. `complaint` is for a wrong checksum.
+[[nodiscard]] StoredTensor resolve(const Tensor& reference, const MappedFile& spill,
+                                   const std::shared_ptr<const std::string>& complaint);
 
 }  // namespace headscope::spill_reference

@@ -3,7 +3,9 @@
 #include <cstring>
 #include <sstream>
 
+#include "core/text.h"
 #include "store/safetensors.h"
+#include "store/spill_reference.h"
 #include "support.h"
 
 namespace headscope::testing {
@@ -47,12 +49,29 @@ void print(const Table& table) {
   write_table(table, TableFormat::kText, text);
 }
 
+/// As a killed capture leaves it, with all maps at the start of the spill file.
+std::string rescue_seed() {
+  const TemporaryFolder folder;
+  Run run = load_run(fixture("format1.safetensors"));
+  for (auto& [key, record] : run.records) {
+    if (const auto map = record.arrays.extract("key_map")) {
+      record.arrays["spilled.key_map"] =
+          std::make_shared<StoredTensor>(spill_reference::encode(*map.mapped(), 0));
+    }
+  }
+  save_run(run, folder.path() / "rescue");
+  std::string seed = unframed(folder.path() / "rescue");
+  replace_all(seed, "crc", "xyz");  // Or no mutation would get past the checksums.
+  return seed;
+}
+
 std::vector<std::string> run_seeds() {
-  return {unframed(fixture("format1.safetensors")), unframed(fixture("format1-ltx.safetensors")),
-          read_file(fixture("format1.safetensors"))};
+  return {rescue_seed(), unframed(fixture("format1.safetensors")),
+          unframed(fixture("format1-ltx.safetensors")), read_file(fixture("format1.safetensors"))};
 }
 
 void use_run(std::string_view input, const Path& scratch) {
+  write_file(scratch / "input.spill", std::string(4096, '\0'));
   const Run run = load_run(write_framed(input, scratch));
   const ZoneMask left{.shape = Box{.right = 0.5}};
   try_each([&] { return describe_run(run); }, [&] { print(metrics_table(run)); },
@@ -150,7 +169,7 @@ void use_journal(std::string_view input, const Path& /*scratch*/) {
   const SweepResult result = sweep.result();
   print(result.table());
   static_cast<void>(plot_sweep(result).svg());
-  sweep.add_plain(0, {1, 2}, 1);
+  try_each([&] { sweep.add_plain(0, {1, 2}, 1); });  // It differs from any that the journal has.
 }
 
 }  // namespace

@@ -45,6 +45,16 @@ TEST(Targets, IgnoresHowTheyWereTypedOrSaved) {
   }
 }
 
+TEST(Targets, FindsItsColumnsInAnyTable) {
+  for (const char* text :
+       {"name,rank,block,head\r\n\"eyes, left\",7,24,8\r\n5\" lens,9,3,1\r\n",
+        "\uFEFF\"a;b\";Block;Head\n\"two\nlines, \"\"x;\"\"\";24;8\n;3;1",
+        ",block,head\n0,24,8\n1,3,1", "block,head,\n24,8,good\n3,1,",
+        "\thead\tblock\n\t8\t24\nx\t1\t3", "rank  block head\n 1 24  8\n 2 3 1"}) {
+    EXPECT_EQ(targets(text), (Pairs{{3, 1}, {24, 8}})) << text;
+  }
+}
+
 TEST(Targets, RefusesWhatIsAmbiguousOrOutOfRange) {
   expect_error([] { targets("24"); }, "block,head");
   expect_error([] { targets("24,8,12"); }, "24:8,12");

@@ -92,12 +92,12 @@ def test_a_config_without_some_keys_gets_diffusers_defaults(tmp_path):
     latent, path = torch.randn(1, 6, 1, 2, 2), tmp_path / "config.json"
     expected = hs.Decoder.load(tmp_path).decode(latent)
     text = json.dumps({"_class_name": LTX2VideoDiffusionDecoderModel.__name__} | SMALL)
-    path.write_text(text, encoding="utf-8-sig")
-    assert torch.equal(hs.Decoder.load(tmp_path).decode(latent), expected)
-    for content, words in ((text.encode("utf-16"), "UTF-16"), (b'{"\xff', "damaged config")):
-        path.write_bytes(content)
-        with pytest.raises(hs.Error, match=words):
-            hs.Decoder.load(tmp_path)
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_text(text, encoding=encoding)
+        assert torch.equal(hs.Decoder.load(tmp_path).decode(latent), expected)
+    path.write_bytes(b'{"\xff')
+    with pytest.raises(hs.Error, match="damaged config"):
+        hs.Decoder.load(tmp_path)
 
 
 def test_ltx_core_s_decoder_takes_our_attention():

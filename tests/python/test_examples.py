@@ -13,7 +13,7 @@ import miniature
 import workflows
 from miniature import train
 from miniature.clips import COLOURS, DIRECTIONS
-from support import assert_close, column, entropy_of
+from support import ROOT, assert_close, column, entropy_of
 
 
 def test_the_miniature_follows_its_prompts():
@@ -42,7 +42,7 @@ def test_training_lowers_the_miniature_s_loss():
     assert errors[1] < errors[0]
 
 
-def test_demo(tmp_path, capsys):
+def test_demo(tmp_path, capsys, monkeypatch):
     demo.main(tmp_path)
     effects = json.loads((tmp_path / "effects.json").read_text())
     assert f"a factor of {effects['ratio']:.1f}" in capsys.readouterr().out
@@ -55,10 +55,14 @@ def test_demo(tmp_path, capsys):
     for name, heads in groups.items():
         with hs.steer(model, hs.Scale(heads, vo=0)):
             motion = miniature.sample(model, effects["seeds"]).diff(dim=1)
-        assert effects[name] == pytest.approx((motion - plain).abs().mean(), rel=1e-3)
+        assert effects[name] == pytest.approx((motion - plain).abs().mean().item(), rel=1e-3)
     candidates, controls = map(hs.parse_targets, groups.values())
     assert [block for block, _ in candidates] == [block for block, _ in controls]
     assert not set(candidates) & set(controls)
+
+    snippet = (ROOT / "docs/runs.md").read_text().split("```")[1].removeprefix("python")
+    monkeypatch.chdir(tmp_path)
+    exec(snippet.replace("out/demo/", ""), {"hs": hs})
 
 
 def test_dinov2_matches_transformers_own_attention_weights(tmp_path):

@@ -77,6 +77,10 @@ def test_a_killed_capture_that_spilled_leaves_its_finished_steps(tmp_path, capsy
         generate(model)
     assert "captures that were killed" in capsys.readouterr().err
     assert len(list((tmp_path / "spill").iterdir())) == 2
+    spill = left.with_suffix(".spill")
+    spill.write_bytes(bytes(spill.stat().st_size))  # As a power cut may leave it.
+    with pytest.raises(hs.Error, match="spill' is damaged"):
+        hs.load(left).kept(0, 1, step=1)
     for path in (tmp_path / "spill").iterdir():
         path.unlink()
 
@@ -201,6 +205,23 @@ def test_a_forked_child_works_and_leaves_its_parent_s_spilled_run_alone(tmp_path
             os._exit(2)
     in_parent = [results() == expected for _ in range(40)]
     assert (os.waitpid(pid, 0)[1], all(in_parent)) == (0, True)
+
+
+def test_a_child_forked_during_a_capture_leaves_its_files_alone(tmp_path):
+    capturer = script("""
+        torch.set_num_threads(1)
+        def key_map(forks):
+            with hs.capture(model, memory_budget=0, spill_dir=sys.argv[1], quiet=True) as run:
+                model(tokens(72)), model(tokens(72, seed=1))
+                if forks and os.fork() == 0:
+                    model(tokens(72, seed=2)), model(tokens(72, seed=3))
+                    sys.exit()
+                assert not forks or os.wait()[1] == 0
+                assert len(os.listdir(sys.argv[1])) == 2
+            return run.key_map(0, 0).tolist()
+        assert key_map(forks=True) == key_map(forks=False)
+    """)
+    subprocess.run([sys.executable, "-c", capturer, tmp_path], check=True)
 
 
 def test_threads_capture_and_steer_models_of_their_own():

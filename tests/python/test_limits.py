@@ -67,6 +67,33 @@ def test_indices(spoil, words, tmp_path):
     assert words in refusal("report", tmp_path / "file")
 
 
+def test_records_that_share_their_metrics_cannot_multiply_the_heads(tmp_path):
+    with safe_open(RUN, "np") as file:
+        metadata = file.metadata()
+    index = json.loads(metadata["headscope_index"])
+    index["head_lists"] = [[*range(10_000)] for _ in index["head_lists"]]
+    save_file(load_file(RUN), tmp_path / "file", metadata | {"headscope_index": json.dumps(index)})
+    assert "more heads than it can hold" in refusal("roles", tmp_path / "file")
+
+
+def test_damage_to_the_index_is_found(tmp_path):
+    record().save(path := tmp_path / "run")
+    path.write_bytes(path.read_bytes().replace(b"[2,3,4]", b"[2,4,3]"))
+    assert "index fails its checksum" in refusal("inspect", path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "utf-16-be"])
+def test_a_recipe_as_windows_saves_it(encoding, tmp_path):
+    (tmp_path / "runs").mkdir()
+    run, path = record(keep_qk="0:1"), tmp_path / "recipe.json"
+    run.save(tmp_path / "runs" / "é🦊.safetensors")
+    hs.save_recipe(hs.Freeze("0:1", run), path)
+    expected = repr(hs.load_recipe(path))
+    text = path.read_text("utf-8").replace("runs/", r"runs\\").replace("\n", "\r\n")
+    path.write_bytes((text if encoding == "utf-8-sig" else "\ufeff" + text).encode(encoding))
+    assert repr(hs.load_recipe(path)) == expected
+
+
 def test_an_image_is_refused_by_the_size_that_it_claims(tmp_path):
     path = tmp_path / "mask.png"
     Image.new("L", (8, 8)).save(path)

@@ -120,7 +120,7 @@ def test_any_safetensors_reader_opens_it_and_the_mask_is_stored_once(tmp_path):
         shapes = {name: file.get_tensor(name).shape for name in file.keys()}  # noqa: SIM118
     assert shapes["metrics.0"] == (STEPS * 2 * 2, 2, 15)
     assert shapes["mask_rows.0"] == (1, 3, 24)
-    assert len(shapes) == 16
+    assert sum(not name.endswith(".crc") for name in shapes) == 16
 
 
 def test_a_loaded_run_can_be_saved_over_its_own_file(tmp_path):

@@ -161,7 +161,8 @@ def test_the_first_recipe_format_opens(tmp_path):
     [
         ("{", "not JSON.*line 1"),
         ("[]", "not a recipe"),
-        ('{"headscope_recipe": 2, "edits": []}', "version 2.*upgrade"),
+        ('{"headscope_recipe": 2, "steps": []}', "version 2.*upgrade"),
+        ('{"headscope_recipe": 0, "edits": []}', "not a recipe"),
         ({"edit": "scale", "targets": "0:0", "v0": 0}, "edit 1 of .*'v0' is unknown.*vo"),
         ({"edit": "scale", "targets": "0:0", "vo": "half"}, "'vo' cannot be \"half\""),
         ({"edit": "boost"}, "scale, transfer"),

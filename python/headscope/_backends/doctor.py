@@ -54,11 +54,11 @@ def built_in_cases(tokens: int) -> Iterator[tuple[str, Call]]:
         yield from _with_masks(f"{str(dtype).removeprefix('torch.')} x {size}", Call(q, k, v))
 
 
-def cases_of_run(path: str, head: str, step: int | None, dtype: str) -> Iterator[tuple[str, Call]]:
+def cases_of_run(path: str, head: str, dtype: str, **where: Any) -> Iterator[tuple[str, Call]]:
     targets = parse_targets(head, 10_000, 10_000)
     if len(targets) != 1:
         raise Error("--run needs one head that has q, k and v kept, such as --head 24:8")
-    kept = load(path).kept(*targets[0], step=step)
+    kept = load(path).kept(*targets[0], **where)
     if "v" not in kept:
         raise Error(f"head {head} has no v; capture it with keep_qkv=")
     q, k, v = (as_tensor(kept[name])[None, :, None].to(getattr(torch, dtype)) for name in "qkv")
@@ -159,6 +159,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--run", help="check on a head that this run file has kept, in place of built-in cases")
     add("--head", default="", help="that head, such as 24:8")
     add("--step", type=int, help="its step, if several are kept")
+    add("--row", type=int, help="its row of the batch, if several are kept")
     add("--dtype", default="bfloat16", choices=("bfloat16", "float16", "float32"), help="its dtype")
     add("--format", default="table", choices=("table", "csv", "json"))
     return parser
@@ -173,7 +174,9 @@ def _report(options: argparse.Namespace) -> bool:
     if options.run is None and options.head:
         raise Error("--head needs the --run that has kept it")
     if options.run is not None:
-        cases = cases_of_run(options.run, options.head, options.step, options.dtype)
+        cases = cases_of_run(
+            options.run, options.head, options.dtype, step=options.step, row=options.row
+        )
     if device is not None and device.type == "cuda" and cuda_check.survey().fault is None:
         cuda_check.check_anew(device.index)
     rows = [row for name, call in cases for row in examine(name, call, device)]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from .._choice import Heads
+from .._core import indices_below
 from .._figure import Figure
-from .._options import parse_targets
 from .._run import Run
 from ._nodes import choice, hidden, socket, text, whole
 
@@ -54,11 +54,6 @@ def where(
     }
 
 
-def indices(selection: str, count: int) -> list[int]:
-    """The members of an index list below a count."""
-    return [index for index, _ in parse_targets(f"{selection}:0", 100_000, 1) if index < count]
-
-
 def held(run: Run, chosen: Heads, column: str) -> list[int]:
     """The "blocks", "heads" or "steps" that a run has where a viewer looks."""
     stage = chosen.get("stage")
@@ -66,7 +61,7 @@ def held(run: Run, chosen: Heads, column: str) -> list[int]:
     stream = {"sa": "video_self", "ca": "video_text"}.get(str(chosen["stream"]), chosen["stream"])
     contents = [one for one in contents if one["stream"] == stream]
     last = [one for one in contents if one["stage"] == contents[-1]["stage"]]
-    return indices(last[0][column], 100_000) if last else []
+    return indices_below(last[0][column], 100_000) if last else []
 
 
 def among_held(selection: str, run: Run, chosen: Heads, column: str) -> str | list[int]:
@@ -74,7 +69,7 @@ def among_held(selection: str, run: Run, chosen: Heads, column: str) -> str | li
     selection = selection.strip() or "all"
     numbers = held(run, chosen, column)
     return [
-        one for one in indices(selection, max(numbers, default=0) + 1) if one in numbers
+        one for one in indices_below(selection, max(numbers, default=0) + 1) if one in numbers
     ] or selection
 
 

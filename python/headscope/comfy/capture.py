@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 
 from .. import _core
-from .._core import Error
+from .._core import Error, indices_below
 from .._options import index_text, parse_targets, targets_text
 from ..guidance import diagnose
 from ..hosts.comfyui import ComfyHost
 from ._comfyui import executing
-from ._inputs import TARGETS_HELP, Model, NodeId, Store, indices
+from ._inputs import TARGETS_HELP, Model, NodeId, Store
 from ._nodes import choice, hidden, node, socket, switch, text, whole
 from ._ordering import capture_name, upstream
 from ._patch import Capture, model_size, patched, without_patch
@@ -36,7 +36,7 @@ def _with_capture(
 
 
 def _widened(selection: str, numbers: Iterable[int]) -> str:
-    more = sorted(set(numbers) - set(indices(selection, 1000)))
+    more = sorted(set(numbers) - set(indices_below(selection, 1000)))
     return f"{selection},{index_text('numbers', more)}" if more else selection
 
 
@@ -79,7 +79,7 @@ def setup_capture(
     with_qk = captured if store_mode == "full_fp16" else []
     if store_mode == "hybrid":
         named = parse_targets(full_targets, *size)
-        whole_blocks = set(indices(full_blocks, size[0]) if full_blocks.strip() else [])
+        whole_blocks = set(indices_below(full_blocks, size[0]) if full_blocks.strip() else [])
         whole_blocks -= {block for block, _ in named}
         with_qk = named + [(block, head) for block, head in captured if block in whole_blocks]
     with_v = parse_targets(qkv_targets, *size) if capture_qkv else []
