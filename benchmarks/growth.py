@@ -1,6 +1,6 @@
 """How time and memory grow with ten times the tokens, the steps or the blocks.
 
-The model's own attention is left out, and the profile is sampled, so each job is ten times the first.
+The model's own attention is left out and the profile is sampled, so each job is tenfold too.
 """
 
 import math

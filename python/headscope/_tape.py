@@ -31,7 +31,7 @@ class TapedForward:
     label: dict[str, Any]
     grid: _core.TokenLayout | None
     prediction: Any
-    """The positive prompt's denoised video where the host knows it, and otherwise what the model returned."""
+    """The positive prompt's denoised video if the host knows it, or else the model's output."""
 
 
 def _repeater(model: nn.Module, args: Any, kwargs: Any) -> Callable[[], object]:

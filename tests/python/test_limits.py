@@ -78,7 +78,7 @@ def test_records_that_share_their_metrics_cannot_multiply_the_heads(tmp_path):
 
 def test_damage_to_the_index_is_found(tmp_path):
     record().save(path := tmp_path / "run")
-    path.write_bytes(path.read_bytes().replace(b"[2,3,4]", b"[2,4,3]"))
+    path.write_bytes(path.read_bytes().replace(b"[3,4,6]", b"[3,6,4]"))
     assert "index fails its checksum" in refusal("inspect", path)
 
 
