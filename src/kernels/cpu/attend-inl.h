@@ -1,4 +1,4 @@
-// The pass over the keys: scores, an online softmax and the output, one chunk at a time in L1.
+// The pass over the keys: scores, an online softmax and the output, one chunk at a time.
 #if defined(HEADSCOPE_ATTEND_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_ATTEND_INL_H
 #undef HEADSCOPE_ATTEND_INL_H

@@ -22,6 +22,9 @@ inline constexpr int64_t kChunkKeys = 256;
 /// How far ahead the kernels ask for powers. Their buffer has this many entries to spare.
 inline constexpr int64_t kPrefetchKeys = 64;
 
+/// And for packed k and v, which outgrow L2 and which the hardware does not follow across pages.
+inline constexpr int64_t kPrefetchFloats = 1024;
+
 /// Scores are kept in base 2, which spares the exponential a multiplication.
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 

@@ -51,7 +51,8 @@ JobContext::JobContext(const Job& job, const VectorKernels& kernels)
 
 HeadSlot::HeadSlot(const JobContext& context)
     : context_(context),
-      memory_(DType::kFloat32, {context.chunks * kChunkKeys * floats_per_key(context)}) {
+      memory_(DType::kFloat32,
+              {context.chunks * kChunkKeys * floats_per_key(context) + kPrefetchFloats}) {
   const int64_t padded_keys = context.chunks * kChunkKeys;
   packed_.k = memory_.values<float>().data();
   packed_.v = packed_.k + padded_keys * context.job.input.head_size();

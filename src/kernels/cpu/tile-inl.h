@@ -7,15 +7,17 @@
 #define HEADSCOPE_TILE_INL_H
 #endif
 
+#include "kernels/cpu/block.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headscope::cpu::HWY_NAMESPACE {
 
 // With 16 registers, 4 x 3 sums, 3 query vectors and a broadcast use them all. With 32 there is
-// room for 8 rows; 512-bit vectors take two to a panel, so that its queries still fit in L1.
+// room for 8 rows.
 inline constexpr int64_t kTileRows = kHasManyRegisters ? 8 : 4;
-inline constexpr int64_t kPanelVectors = kLanes == 16 ? 2 : 3;
+inline constexpr int64_t kPanelVectors = 3;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
 /// Vector `part` of entry `index` in a panel buffer.
@@ -58,6 +60,7 @@ HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HW
   }
   HWY_UNROLL(4)
   for (int64_t i = 0; i < depth; ++i) {
+    prefetch_to_l2(scalars + i * kTileRows + kPrefetchFloats);
     HWY_UNROLL(8)
     for (int64_t row = 0; row < kTileRows; ++row) {
       const Vec scalar = splat(scalars[i * kTileRows + row]);
