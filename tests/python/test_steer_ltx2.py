@@ -99,6 +99,16 @@ def test_a_freeze_is_the_dense_map_times_live_v(stream):
     assert (joined(model(**inputs())) - expected).abs().max() > 1e-4
 
 
+@pytest.fixture
+def one_thread():
+    """With more, PyTorch on some processors rounds a lone head otherwise than one of a batch."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize("passes", ["cond", "all"])
 def test_transferring_a_run_into_itself_changes_nothing(passes):
     model = make_transformer()
