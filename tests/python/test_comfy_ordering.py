@@ -74,3 +74,9 @@ def test_errors_name_the_widgets_of_setup_capture():
     freeze = {"targets": "1:1", "freeze_step_source": 0, "store_handle": captured(model)}
     with pytest.raises(hs.Error, match="store_mode full_fp16"):
         sample(run_node("LTXAttentionHeadFreeze", model=model, **freeze))
+
+
+@pytest.mark.parametrize("class_id", ["LTXStoreDump", "HeadscopeReport", "HeadscopeSaveRecipe"])
+def test_a_writer_is_never_taken_from_the_cache(class_id):
+    version = NODE_CLASS_MAPPINGS[class_id].IS_CHANGED
+    assert (class_id, version()) != (class_id, version())  # ComfyUI's keys are tuples.

@@ -78,6 +78,11 @@ def _with_defaults(function: Callable[..., Any], given: dict[str, Any]) -> dict[
     } | given
 
 
+def never_cached(_: object) -> float:
+    """A new NaN equals nothing. Inside ComfyUI's cache keys, math.nan would equal itself."""
+    return float("nan")
+
+
 def node(
     class_id: str,
     title: str,

@@ -10,7 +10,7 @@ from ..guidance import diagnose
 from ..hosts.comfyui import ComfyHost
 from ._comfyui import executing
 from ._inputs import TARGETS_HELP, Model, NodeId, Store
-from ._nodes import choice, hidden, node, socket, switch, text, whole
+from ._nodes import choice, hidden, never_cached, node, socket, switch, text, whole
 from ._ordering import capture_name, upstream
 from ._patch import Capture, model_size, patched, without_patch
 from ._stores import STORES, SamplerCall, digest_of, store_version
@@ -239,7 +239,7 @@ def diagnosis(store_handle: Store) -> tuple[str, str]:
     "Free Store",
     {"freed": "STRING"},
     is_output=True,
-    version=lambda _: float("nan"),
+    version=never_cached,
 )
 def free_store(
     store_handle: Annotated[str, text("all", "A store's name, or all.")], *, trigger: Trigger

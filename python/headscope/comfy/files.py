@@ -1,6 +1,8 @@
-"""Nodes that write and read files."""
+"""Nodes that write and read files.
 
-import math
+A writer is never cached, which would leave another queue's file in place.
+"""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +14,7 @@ from .._run import merge as merge_runs
 from .._toolkit import import_toolkit
 from ._comfyui import confined, file_version, path_to_read, path_to_write
 from ._inputs import TARGETS_HELP, Frames, Model, Store
-from ._nodes import choice, node, switch, text
+from ._nodes import choice, never_cached, node, switch, text
 from ._ordering import DEFAULT_STORE
 from ._patch import patch_of, patched
 from ._stores import STORES
@@ -22,18 +24,13 @@ _IN_OUTPUT = "A name in ComfyUI's output folder."
 _IN_EITHER = "A name in ComfyUI's output or input folder."
 
 
-def _always(_: object) -> float:
-    """NaN equals nothing. A cached writer would leave a later queue's file in place."""
-    return math.nan
-
-
 def _load_version(widgets: dict[str, Any]) -> str:
     origin = file_version(widgets.get("input_path"))
     store = (widgets.get("handle") or "").strip() or DEFAULT_STORE
     return f"{origin} {STORES.departures(store, origin)}"
 
 
-@node("LTXStoreDump", "Store Dump", _SAVED, is_output=True, version=_always)
+@node("LTXStoreDump", "Store Dump", _SAVED, is_output=True, version=never_cached)
 def store_dump(
     output_path: Annotated[str, text("ltx_store.pt", f"{_IN_OUTPUT} It ends in .safetensors.")],
     include_full_maps: Annotated[bool, switch(True, "Off leaves out q and k that have no v.")],
@@ -87,7 +84,7 @@ def store_load(
     "HTML Report",
     _SAVED,
     is_output=True,
-    version=_always,
+    version=never_cached,
 )
 def report(
     store_handle: Store,
@@ -106,7 +103,7 @@ def report(
     )
 
 
-@node("HeadscopeSaveRecipe", "Save Recipe", _SAVED, is_output=True, version=_always)
+@node("HeadscopeSaveRecipe", "Save Recipe", _SAVED, is_output=True, version=never_cached)
 def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_OUTPUT)]) -> str:
     """Saves the edits of the nodes before it as JSON, with their source runs beside it."""
     edits = [edit for make in patch_of(model).edits for edit in make(None)]
