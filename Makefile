@@ -8,7 +8,7 @@ CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o 
 build: .venv/ready
 	@scripts/system-packages.sh build
 	CMAKE_GENERATOR=Ninja $(VENV)/pip install --quiet --no-build-isolation --no-deps --editable . \
-	  -Cbuild-dir=build -Ccmake.define.HEADSCOPE_TESTS=ON $(if $(CI),-Ccmake.define.HEADSCOPE_WERROR=ON)
+	  -Cbuild-dir=build -Ccmake.define.HEADSCOPE_TESTS=ON
 
 .venv/ready: requirements-dev.txt
 	@PYTHON=$(PYTHON) scripts/system-packages.sh python

@@ -16,10 +16,11 @@ assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 
     programs=("${CXX:-c++}" cmake ninja git) ;;
   test) packages=(chromium ffmpeg) programs=() ;;
   lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;
+  cache) packages=(ccache) programs=(ccache) ;;
   sanitize) packages=(clang libclang-rt-dev llvm) programs=(clang++) ;;
   arm) packages=(g++-aarch64-linux-gnu qemu-user dpkg-dev) programs=(qemu-aarch64) ;;
   windows) packages=(g++-mingw-w64-x86-64-posix wine wine64 dpkg-dev) programs=(wine) ;;
-  *) echo "usage: $0 python|build|test|lint|sanitize|arm|windows" >&2; exit 2 ;;
+  *) echo "usage: $0 python|build|test|lint|cache|sanitize|arm|windows" >&2; exit 2 ;;
 esac
 
 as_root() {
@@ -51,9 +52,9 @@ cat >&2 <<LIST
 Missing: ${absent[*]}. Install what Headscope needs with one of these, then run make again.
 
   conda     conda install -c conda-forge python cxx-compiler cmake ninja git libhwy nlohmann_json \\
-              cli11 fmt zlib gtest benchmark clang-format clang-tools eslint
+              cli11 fmt zlib gtest benchmark clang-format clang-tools eslint ccache
   Homebrew  brew install python cmake ninja highway nlohmann-json cli11 fmt googletest \\
-              google-benchmark llvm eslint
+              google-benchmark llvm eslint ccache
   vcpkg     vcpkg install highway nlohmann-json cli11 fmt stb zlib gtest benchmark
             (with Python 3.10+, a C++20 compiler, CMake 3.25+ and Ninja, and with
             CMAKE_TOOLCHAIN_FILE set to vcpkg's toolchain file)

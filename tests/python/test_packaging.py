@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -18,6 +19,8 @@ print(hs.profile(q, q, grid=(2, 2, 2)).metrics["spatial"].item())
 
 def run(*line, cwd):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    # pip clones into that folder, and ccache knows a source again by its path from there.
+    environment["CCACHE_BASEDIR"] = tempfile.gettempdir()
     done = subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -30,7 +33,8 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
         pytest.skip("needs a git checkout")
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
-    run(scripts / "pip", "wheel", "--no-deps", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    url = f"git+{ROOT.as_uri()}"
+    run(scripts / "pip", "wheel", "--no-deps", "-Cbuild-dir=build", url, cwd=tmp_path)
     [wheel] = tmp_path.glob("headscope-*.whl")
     run(scripts / "pip", "install", wheel, cwd=tmp_path)
 
