@@ -1,39 +1,93 @@
-# Every target sets up whatever it lacks.
+# Every target sets up whatever it lacks, and no more.
 PYTHON ?= python3
 VENV := .venv/bin
+PIP_INSTALL := $(VENV)/python -m pip install --quiet --no-compile
+# Packages are installed uncompiled, so Python must be let keep what it compiles as it imports.
+unexport PYTHONDONTWRITEBYTECODE
+# Without MAKEFLAGS, or Ninja would keep to make's number of jobs.
+EDITABLE := MAKEFLAGS= CMAKE_GENERATOR=Ninja $(PIP_INSTALL) --no-build-isolation --no-deps \
+  --editable . -Cbuild-dir=build
+# The wheel test compiles the project again. With the same flags and layout it reuses the objects.
+export CMAKE_CXX_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CMAKE_CUDA_COMPILER_LAUNCHER = $(shell command -v ccache)
+export CCACHE_DIR ?= $(CURDIR)/build/ccache
+export CCACHE_BASEDIR = $(CURDIR)
+GPU_BUNDLE := dist/gpu-bundle.tar.gz
 CXX_FILES = $(shell find include src tests benchmarks examples -name '*.cpp' -o -name '*.h' -o -name '*.cu*')
 
-.PHONY: build demo test lint format bench gpu-check gallery fuzz thread-check cross-check clean
+.PHONY: build module demo example-video test cpp-tests python-tests check lint docs format bench gpu-bundle gpu-check gallery fuzz \
+  thread-check cross-check clean
 
 build: .venv/ready
 	@scripts/system-packages.sh build
-	CMAKE_GENERATOR=Ninja $(VENV)/pip install --quiet --no-build-isolation --no-deps --editable . \
-	  -Cbuild-dir=build -Ccmake.define.HEADSCOPE_TESTS=ON
+	$(EDITABLE) -Ccmake.define.HEADSCOPE_TESTS=ON -Ccmake.define.HEADSCOPE_CUDA=AUTO
 
-.venv/ready: requirements-dev.txt
+# The Python module alone, with the cuda engine only if there is a GPU to use it.
+module: .venv/has-build
+	@scripts/system-packages.sh library
+	$(EDITABLE) -Cbuild.targets=_core_stub \
+	  -Ccmake.define.HEADSCOPE_CUDA=$(if $(shell command -v nvidia-smi),AUTO,OFF)
+
+.venv/has-build: requirements-build.txt
 	@PYTHON=$(PYTHON) scripts/system-packages.sh python
 	$(PYTHON) -m venv .venv
-	$(VENV)/python -m pip install --quiet --upgrade pip
-	$(VENV)/python -m pip install --quiet --requirement requirements-dev.txt
+	$(PIP_INSTALL) --upgrade pip
+	$(PIP_INSTALL) --requirement $<
 	touch $@
 
-demo: build
+.venv/has-%: examples/requirements-%.txt .venv/has-build
+	$(PIP_INSTALL) --requirement $<
+	touch $@
+
+.venv/ready: requirements-dev.txt $(wildcard examples/requirements-*.txt) .venv/has-build
+	@scripts/system-packages.sh cache
+	$(PIP_INSTALL) --requirement $<
+	touch $@
+
+# These two compile while PyTorch downloads.
+demo:
+	@$(MAKE) --no-print-directory --jobs=2 module .venv/has-demo
 	$(VENV)/python examples/demo.py out/demo
+
+example-video:
+	@$(MAKE) --no-print-directory --jobs=2 module .venv/has-video
+	$(VENV)/python examples/video.py out/video $(if $(CLIP),--clip "$(CLIP)")
 
 test: build
 	@scripts/system-packages.sh test
-	ctest --test-dir build --output-on-failure --parallel 2
-	$(VENV)/pytest
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going cpp-tests python-tests
 
-lint: build
+# `nice`, so that they take the time that the Python tests leave.
+cpp-tests:
+	nice ctest --test-dir build --output-on-failure --parallel 2 --output-log build/ctest.log --quiet || \
+	  { cat build/ctest.log; false; }
+	@grep 'tests passed' build/ctest.log
+
+python-tests:
+	$(VENV)/pytest --numprocesses=logical --maxprocesses=4 --dist=worksteal
+
+# After an edit: `make check AREA=sweep` rebuilds, and runs the test files with that word in their names.
+AREA_TESTS = $(if $(AREA),$(wildcard tests/python/test_*$(AREA)*.py))
+check:
+	$(if $(AREA_TESTS),,$(error AREA must be a part of a file's name in tests/python, as in AREA=sweep))
+	@$(MAKE) --no-print-directory build
+	$(VENV)/pytest --numprocesses=2 -m "not packaging" $(AREA_TESTS)
+
+# clang-tidy is `nice`, so that beside the tests it takes the time that they leave.
+lint: build docs
 	@scripts/system-packages.sh lint
 	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/python scripts/check_layers.py
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	cp build/_core.pyi python/headscope/ && $(VENV)/mypy
 	cat web/js/*.js | NODE_PATH=/usr/share/nodejs \
 	  eslint --stdin --no-eslintrc --format unix --config web/eslint.json
-	scripts/clang-tidy.sh
+	nice scripts/clang-tidy.sh
+
+# The manual as a site, in build/site. A broken link or anchor fails it.
+docs: .venv/ready
+	$(VENV)/mkdocs build
 
 format: .venv/ready
 	@scripts/system-packages.sh lint
@@ -44,25 +98,31 @@ format: .venv/ready
 bench: build
 	@scripts/system-packages.sh test
 	$(VENV)/python benchmarks/bench.py
+	$(VENV)/python benchmarks/masks.py
 	$(VENV)/python benchmarks/block.py
+	$(VENV)/python benchmarks/video.py
+	$(VENV)/python benchmarks/forward.py
 	$(VENV)/python benchmarks/steer.py
+	$(VENV)/python benchmarks/routes.py
+	$(VENV)/python benchmarks/sparse.py
+	$(VENV)/python benchmarks/sparse_model.py
 	$(VENV)/python benchmarks/growth.py
 	$(VENV)/python benchmarks/scale.py
 	$(VENV)/python benchmarks/decoder.py
 	$(VENV)/python benchmarks/shortcuts.py
+	$(VENV)/python benchmarks/attribution.py
+	$(VENV)/python benchmarks/tracks.py
 
-# For a machine with an NVIDIA GPU and the CUDA toolkit.
-gpu-check: build
-	$(VENV)/python -c 'import torch; assert torch.cuda.is_available(), "PyTorch sees no GPU"'
-	build/bin/headscope doctor | tee /dev/stderr | grep -q '^cuda engine 0 *ok'
-	build/bin/headscope_gpu_tests --gtest_brief=1
-	for tool in memcheck racecheck initcheck synccheck; do \
-	  PATH="$$PATH:/usr/local/cuda/bin" compute-sanitizer --tool $$tool --error-exitcode 1 \
-	    build/bin/headscope_gpu_tests --gtest_brief=1 || exit; \
-	done
-	$(VENV)/pytest tests/python/test_cuda.py tests/python/test_engines.py
-	$(VENV)/python -m headscope doctor
-	$(VENV)/python benchmarks/gpu.py
+# What a GPU machine without a network lacks to run gpu-check.
+gpu-bundle:
+	@scripts/system-packages.sh build
+	scripts/gpu-bundle.sh $(GPU_BUNDLE)
+
+# For a machine with an NVIDIA GPU and the CUDA toolkit. With the bundle and no .venv, it runs offline.
+OFFLINE := $(if $(wildcard .venv/ready),,$(wildcard $(GPU_BUNDLE)))
+gpu-check: $(if $(OFFLINE),,build)
+	$(if $(OFFLINE),BUNDLE=$(GPU_BUNDLE) PYTHON=$(PYTHON),PYTHON=$(VENV)/python) \
+	  scripts/gpu-check.sh $(if $(REHEARSE),--rehearse) $(STEPS)
 
 FUZZ_SECONDS ?= 600
 fuzz:

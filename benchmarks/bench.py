@@ -105,6 +105,16 @@ def matrix_product_rate() -> float:
     return 2 * 3072**3 / min(seconds(lambda: matrix @ matrix) for _ in range(8))
 
 
+def peak_tensor_bytes(run: Callable[[], object]) -> int:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profiled:
+        run()
+    events = profiled.profiler.kineto_results.events()
+    changes = sorted((one.start_ns(), one.nbytes()) for one in events if one.name() == "[memory]")
+    return int(torch.tensor([size for _, size in changes]).cumsum(0).max())
+
+
 def verdict(value: float, goal: float | None, shown: str) -> str:
     return "" if goal is None else f"<= {shown}, {'met' if value <= goal else 'MISSED'}"
 
@@ -138,14 +148,17 @@ def memory_status(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def added_memory(name: str, dtype: torch.dtype) -> int:
-    """The rise of a fresh process's peak resident memory over one call, results included."""
-    torch.set_num_threads(2)
-    work = contenders(SHAPES["large"], dtype, threads=2)[name]
+def resident_rise(work: Callable[[], object]) -> int:
+    """Of the peak memory, results included. Only a fresh process has no freed memory to reuse."""
     Path("/proc/self/clear_refs").write_text("5")
     before = memory_status("VmRSS")
     work()
     return memory_status("VmHWM") - before
+
+
+def added_memory(name: str, dtype: torch.dtype) -> int:
+    torch.set_num_threads(2)
+    return resident_rise(contenders(SHAPES["large"], dtype, threads=2)[name])
 
 
 def report_memory(options: argparse.Namespace) -> None:

@@ -17,7 +17,7 @@ from bench import seconds
 from diffusers import LTX2VideoTransformer3DModel
 
 import headscope as hs
-from headscope._audience import Audience
+from headscope._hooks.dispatcher import HookDispatcher
 
 GRID, AUDIO_TOKENS, TEXT_TOKENS = (16, 11, 20), 126, 1024
 CASES = {"exact": (None, 0.15), "sample=256": (256, 0.03)}
@@ -57,7 +57,9 @@ def clocking_the_capture() -> Iterator[list[float]]:
         return lambda *arguments: spent.append(seconds(lambda: method(*arguments)))
 
     with mock.patch.multiple(
-        Audience, attention=clocked(Audience.attention), prediction=clocked(Audience.prediction)
+        HookDispatcher,
+        watch=clocked(HookDispatcher.watch),
+        tell_prediction=clocked(HookDispatcher.tell_prediction),
     ):
         yield spent
 

@@ -67,6 +67,7 @@ def measure(grid: tuple[int, int, int], steps: int, blocks: int) -> dict[str, fl
         ) / 1e3
         run = timed("load", lambda: hs.load(path))
         timed("metrics", run.metrics)
+        timed("100 key maps", lambda: [run.key_map(1, 1) for _ in range(100)])
         timed("zone", lambda: hs.zone(run, (0, 0, 0.5, 1)))
         timed("roles", lambda: hs.roles(run))
         timed("report", lambda: run.report(path.with_suffix(".html")))

@@ -16,10 +16,9 @@ TOKENS = math.prod(GRID)
 CHUNK = 65536
 
 
-def record_row(step: int, block: int, maps: str) -> list[int]:
-    stage = evaluation = cond = video_self = row = causal = 0
-    site = [stage, step, evaluation, cond, video_self, block, row]
-    mean_steps = STEPS if maps == "mean" and step == 0 else 0
+def record_row(step: int, stream: int, block: int, mean_steps: int) -> list[int]:
+    stage = evaluation = cond = row = causal = 0
+    site = [stage, step, evaluation, cond, stream, block, row]
     all_heads, no_heads = 0, 1
     return [*site, TOKENS, TOKENS, causal, mean_steps, all_heads, no_heads, no_heads]
 
@@ -30,13 +29,18 @@ def checksums(array: np.ndarray) -> np.ndarray:
     return np.array(sums, np.uint32).view(np.int32)
 
 
-def write_large_run(path: Path, maps: str, seed: int = 0) -> None:
+def write_large_run(
+    path: Path, maps: str, seed: int = 0, steps: int = STEPS, streams: int = 1
+) -> None:
     """`maps` is "mean", "steps" or "none", as in a capture."""
     random = np.random.default_rng(seed)
-    records = [record_row(step, block, maps) for step, block in np.ndindex(STEPS, BLOCKS)]
+    records = [
+        record_row(step, stream, block, steps if maps == "mean" and step == 0 else 0)
+        for step, stream, block in np.ndindex(steps, streams, BLOCKS)
+    ]
     arrays = {"metrics": random.random((len(records), HEADS, 15), dtype=np.float32)}
     if maps == "mean":
-        noise = random.random((BLOCKS, HEADS, TOKENS), dtype=np.float32)
+        noise = random.random((streams * BLOCKS, HEADS, TOKENS), dtype=np.float32)
         arrays |= {
             "mean.key_map": noise / noise.sum(-1, keepdims=True),
             "mean.query_map": 1 - noise,
@@ -47,7 +51,7 @@ def write_large_run(path: Path, maps: str, seed: int = 0) -> None:
 
     tensors = {
         "records": np.array(records, dtype=np.int32),
-        "record_values": np.array([[1 - record[1] / STEPS, 0] for record in records]),
+        "record_values": np.array([[1 - record[1] / steps, 0] for record in records]),
     }
     for name, stack in arrays.items():
         tensors[f"{name}.0"] = stack

@@ -64,6 +64,13 @@ COMMANDS: dict[str, Callable[[], None] | None] = {
     "report a.st --against b.st": None,
 }
 
+METRICS_USES = {
+    "Python with the run loaded": "",
+    "metrics()": "run.metrics()",
+    "and a loop over its rows": "for row in run.metrics(): pass",
+    "and list(rows)": "list(run.metrics())",
+}
+
 
 def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
@@ -102,13 +109,28 @@ def time_report(path: Path, rounds: int) -> None:
     print(f"  the report has {size:.1f} MB, and opens in {statistics.median(times):.2f} s")
 
 
+def measure_metrics() -> None:
+    """In Python, on six streams and 40 steps."""
+    write_large_run(Path("long.st"), "none", steps=40, streams=6)
+    print(f"\nrun.metrics() of a run of {Path('long.st').stat().st_size / 1e6:.0f} MB")
+    print(f"  {'':30}{'seconds':>8}{'peak MB':>9}")
+    load = "import headscope; run = headscope.load('long.st')"
+    for name, code in METRICS_USES.items():
+        launch = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, "-c", f"{load}\n{code}"]
+        taken, peak = map(float, subprocess.check_output(launch).split())
+        print(f"  {name:30}{taken:8.2f}{peak / 1e6:9.0f}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--only-metrics", action="store_true", help="only run.metrics() in Python")
+    options = parser.parse_args()
+    rounds = options.rounds
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for maps in ("mean", "steps"):
+        measure_metrics()
+        for maps in () if options.only_metrics else ("mean", "steps"):
             for seed, name in enumerate(("a.st", "b.st")):
                 write_large_run(Path(name), maps, seed)
             print(f"\nmaps={maps!r}: a run of {Path('a.st').stat().st_size / 1e6:.0f} MB")

@@ -1,8 +1,9 @@
 """Times an attention call under `hs.steer` against the plain call, at 14,080 tokens and 32 heads.
 
 The whole call takes half a minute and drifts by more than an edit costs. So the time inside the
-host's own call on all heads is clocked apart, and the steered call is given as a multiple of it.
-That includes all that steering adds: hooks, planning, copies and further attention.
+host's largest call is clocked apart and scaled to all heads, since an edit leaves out those that it
+replaces. The steered call is given as a multiple of that. It includes all that steering adds:
+hooks, planning, copies and further attention.
 """
 
 import argparse
@@ -26,8 +27,8 @@ class WholeCallClock(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         start = time.perf_counter()
         result = func(*args, **kwargs or {})
-        if func is F.scaled_dot_product_attention and result.shape[1] == HEADS:
-            self.seconds += time.perf_counter() - start
+        if func is F.scaled_dot_product_attention and result.shape[1] >= HEADS // 2:
+            self.seconds += (time.perf_counter() - start) * HEADS / result.shape[1]
         return result
 
 
@@ -47,12 +48,13 @@ def main() -> None:
     with hs.capture(model, grid=GRID, keep_qkv=TARGETS, sample=1, quiet=True) as source:
         model(*tensors)
 
-    print(f"\nSteering 3 of {HEADS} heads at {math.prod(GRID):,} tokens, bfloat16")
+    print(f"\nSteering some of {HEADS} heads at {math.prod(GRID):,} tokens, bfloat16")
     print(f"  {'':34}{'x plain':>8}{'range':>14}  goal")
     for edit, goal in [
         (hs.Freeze(TARGETS, source), 1.15),
         (hs.Transfer(TARGETS, source, blend=0.7), 1.15),
         (hs.Scale(TARGETS, qk=2, vo=0.5), 1.03),
+        (hs.Skip("0:0-15"), 0.53),
     ]:
         ratios = [cost_of(edit, tensors) for _ in range(rounds)]
         ratio, spread = statistics.median(ratios), f"{min(ratios):.3f}-{max(ratios):.3f}"

@@ -29,6 +29,7 @@ message(STATUS "The cuda engine is built: ${HEADSCOPE_HAS_CUDA}")
 
 if(NOT HEADSCOPE_HAS_CUDA)
   target_sources(headscope PRIVATE ${cuda_folder}/absent.cpp)
+  include(${CMAKE_CURRENT_LIST_DIR}/UnusedGpu.cmake)
   return()
 endif()
 
@@ -37,10 +38,18 @@ set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "CUDA architectures")
 enable_language(CUDA)
 find_package(CUDAToolkit 12.0 REQUIRED)
 
-add_library(headscope_gpu_kernels OBJECT ${cuda_folder}/launch.cu)
+file(GLOB cuda_sources CONFIGURE_DEPENDS ${cuda_folder}/*.cu)
+add_library(headscope_gpu_kernels OBJECT ${cuda_sources})
 target_include_directories(headscope_gpu_kernels PRIVATE include src)
 set_target_properties(headscope_gpu_kernels PROPERTIES CUDA_VISIBILITY_PRESET hidden)
 # CMake 3.25.1 does not know nvcc's flag for C++20.
 target_compile_options(headscope_gpu_kernels PRIVATE -std=c++20 --expt-relaxed-constexpr)
-target_sources(headscope PRIVATE $<TARGET_OBJECTS:headscope_gpu_kernels> ${cuda_folder}/runtime.cpp)
-target_link_libraries(headscope PRIVATE CUDA::cudart_static)
+
+# Only this file sees CUDA's headers, so that the rest compiles the same with and without them.
+add_library(headscope_cuda_runtime OBJECT ${cuda_folder}/runtime.cpp)
+target_include_directories(headscope_cuda_runtime PRIVATE include)
+target_link_libraries(headscope_cuda_runtime PRIVATE headscope_private CUDA::cudart_static)
+
+target_sources(headscope PRIVATE
+  $<TARGET_OBJECTS:headscope_gpu_kernels> $<TARGET_OBJECTS:headscope_cuda_runtime>)
+target_link_libraries(headscope INTERFACE $<LINK_ONLY:CUDA::cudart_static>)

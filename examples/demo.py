@@ -12,6 +12,7 @@ import torch
 
 import headscope as hs
 import miniature
+import routing
 
 NOTE = "A miniature of LTX-2, trained on moving shapes. It shows nothing about the real model."
 
@@ -89,6 +90,7 @@ def write_report(model: Any, survey: hs.Run, result: Any, folder: Path) -> Path:
             hs.plot.key_map(run, targets=zone[:2], **over_frames),
         ],
         "Where do the words act?": hs.word_maps(run).plot(**over_frames),
+        "Can words be sent to a place and a time?": routing.report_part(),
     }
     title = "A miniature of LTX-2"
     return run.report(folder / "report.html", title=title, frames=video, parts=parts)

@@ -1,4 +1,4 @@
-"""Draws the pictures of the README and of docs/pictures.md.
+"""Draws the pictures of the README and of the manual.
 
 Usage: python examples/gallery.py [FOLDER]
 """
@@ -6,20 +6,26 @@ Usage: python examples/gallery.py [FOLDER]
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from playwright.sync_api import sync_playwright
 from skimage import data
 
 import demo
 import dinov2
 import headscope as hs
+import miniature
 import planted
+import routing
 import tiny_ltx2
+import video
+from miniature import pairs
+from miniature.clips import FRAMES
 
-DEMO_WIDTH = 1440  # Fits its three figures in a row.
+PAGE_WIDTH = 1440  # Fits the demo's three figures in a row.
 CAT_EYES = [(0.30, 0.28, 0.47, 0.50), (0.63, 0.36, 0.78, 0.55)]
 
 
@@ -103,19 +109,40 @@ def photograph_report(run: hs.Run, photograph: Image.Image, path: Path) -> None:
         page.screenshot(path=path)
 
 
-def photograph_demo(path: Path) -> None:
-    """The top of its report."""
+def photograph_example(write_report: Callable[[Path], object], path: Path) -> None:
+    """The first two parts of the report that an example writes into a folder."""
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        demo.main(Path(folder))
+        write_report(Path(folder))
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(
-            viewport={"width": DEMO_WIDTH, "height": 1400}, reduced_motion="reduce"
+            viewport={"width": PAGE_WIDTH, "height": 1600}, reduced_motion="reduce"
         )
         page.goto(Path(folder, "report.html").as_uri())
         page.wait_for_selector("body[data-ready]")
         last = page.locator("#parts section").nth(1).bounding_box()
-        area = {"x": 0, "y": 0, "width": DEMO_WIDTH, "height": last["y"] + last["height"] + 10}
+        area = {"x": 0, "y": 0, "width": PAGE_WIDTH, "height": last["y"] + last["height"] + 10}
         page.screenshot(path=path, clip=area)
+
+
+def draw_routes(folder: Path) -> None:
+    """The demo's clips as one animation, and its picture of the first prompt's attention."""
+    model, side, gap = pairs.load(), 144, 12
+    trials = [routing.try_wishes(model, wish_of) for wish_of in routing.WISHES.values()]
+    routing.shares_of_attention(model, trials[0]).save(folder / "shares.png")
+    pages = [Image.new("RGB", (4 * (side + 2 * gap), side + 44), "white") for _ in range(FRAMES)]
+    for frame, page in enumerate(pages):
+        pen = ImageDraw.Draw(page)
+        for place, trial in enumerate(trials):
+            left = gap + place * 2 * (side + 2 * gap)
+            pen.text((left, 4), trial.wishes[trial.shown].text, "black", font_size=12)
+            for name, clips in trial.clips.items():
+                pixels = (255 * clips[trial.shown, frame]).byte().numpy()
+                page.paste(Image.fromarray(pixels).resize((side, side), Image.NEAREST), (left, 24))
+                pen.text((left, side + 27), name, "gray", font_size=12)
+                left += side + gap
+    pages[0].save(
+        folder / "routes.gif", save_all=True, append_images=pages[1:], duration=350, loop=0
+    )
 
 
 def main(folder: Path) -> None:
@@ -124,11 +151,14 @@ def main(folder: Path) -> None:
     run = dinov2.profile_photograph(photograph)
     figures = trained_figures(run, photograph) | video_figures() | {"region": audio_figure()}
     figures |= guidance_figures()
+    figures["tutorial-tube"] = hs.plot.metrics(demo.survey_heads(miniature.load()), "tube")
     for name, figure in figures.items():
         figure.save(folder / f"{name}.png")
+    draw_routes(folder)
     photograph_report(run, photograph, folder / "report.png")
-    photograph_demo(folder / "demo.png")
-    print(f"Wrote {len(figures) + 2} pictures in {folder}")
+    photograph_example(demo.main, folder / "demo.png")
+    photograph_example(video.main, folder / "video.png")
+    print(f"Wrote {len(figures) + 5} pictures in {folder}")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ fi
 
 seconds=$2
 targets=("${@:3}")
-[ ${#targets[@]} -gt 0 ] || targets=(run tensors checkpoint recipe selectors journal)
+[ ${#targets[@]} -gt 0 ] || targets=(run tensors checkpoint recipe selectors prompt journal)
 build headscope_fuzzer "-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS"
 

@@ -3,29 +3,36 @@
 # Installs them where apt is usable, and otherwise says what to install.
 set -euo pipefail
 
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
 purpose=$1
 case $purpose in
   python)
     "${PYTHON:-python3}" -c 'import ensurepip, os, sysconfig as s
 assert os.path.exists(s.get_path("include") + "/Python.h")' 2>/dev/null && exit 0
     packages=(python3 python3-dev python3-venv) programs=("${PYTHON:-python3}") ;;
-  build)
+  library | build)
     packages=(g++ cmake ninja-build git libhwy-dev nlohmann-json3-dev libcli11-dev libfmt-dev
-              libstb-dev zlib1g-dev fonts-dejavu-core libgtest-dev libbenchmark-dev
-              libboost-context-dev)
+              libstb-dev zlib1g-dev fonts-dejavu-core)
+    [ "$purpose" = library ] || packages+=(libpng-dev libjpeg-dev libexif-dev libgtest-dev
+                                           libbenchmark-dev libboost-context-dev)
     programs=("${CXX:-c++}" cmake ninja git) ;;
-  test) packages=(chromium ffmpeg) programs=() ;;
-  lint) packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint) ;;
-  cache) packages=(ccache) programs=(ccache) ;;
+  test) packages=(chromium ffmpeg fonts-wqy-microhei) programs=() ;;
+  lint)
+    packages=(clang-format clang-tidy eslint) programs=(clang-format clang-tidy eslint)
+    if command -v apt-get >/dev/null && ! command -v clang-tidy-22 >/dev/null; then
+      apt-cache show clang-tidy >/dev/null 2>&1 || as_root apt-get update -qq || true
+      apt-cache show clang-tidy-22 >/dev/null 2>&1 && packages+=(clang-tidy-22)
+    fi ;;
+  lists) as_root apt-get update -qq; exit ;;
+  cache) packages=(ccache) programs=() ;;
   sanitize) packages=(clang libclang-rt-dev llvm) programs=(clang++) ;;
   arm) packages=(g++-aarch64-linux-gnu qemu-user dpkg-dev) programs=(qemu-aarch64) ;;
   windows) packages=(g++-mingw-w64-x86-64-posix wine wine64 dpkg-dev) programs=(wine) ;;
-  *) echo "usage: $0 python|build|test|lint|cache|sanitize|arm|windows" >&2; exit 2 ;;
+  *) echo "usage: $0 python|library|build|test|lint|lists|cache|sanitize|arm|windows" >&2; exit 2 ;;
 esac
-
-as_root() {
-  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
-}
 
 if command -v apt-get >/dev/null; then
   missing=()
@@ -52,10 +59,12 @@ cat >&2 <<LIST
 Missing: ${absent[*]}. Install what Headscope needs with one of these, then run make again.
 
   conda     conda install -c conda-forge python cxx-compiler cmake ninja git libhwy nlohmann_json \\
-              cli11 fmt zlib gtest benchmark clang-format clang-tools eslint ccache
+              cli11 fmt zlib libpng libjpeg-turbo libexif gtest benchmark clang-format \\
+              clang-tools eslint ccache
   Homebrew  brew install python cmake ninja highway nlohmann-json cli11 fmt googletest \\
-              google-benchmark llvm eslint ccache
-  vcpkg     vcpkg install highway nlohmann-json cli11 fmt stb zlib gtest benchmark
+              libpng jpeg-turbo libexif google-benchmark llvm eslint ccache
+  vcpkg     vcpkg install highway nlohmann-json cli11 fmt stb zlib libpng libjpeg-turbo libexif \\
+              gtest benchmark
             (with Python 3.10+, a C++20 compiler, CMake 3.25+ and Ninja, and with
             CMAKE_TOOLCHAIN_FILE set to vcpkg's toolchain file)
 LIST

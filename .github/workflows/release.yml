@@ -1,4 +1,4 @@
-# Builds wheels for a version tag, and attaches them to a draft release.
+# Builds wheels for a version tag, and attaches them and the ComfyUI node pack to a draft release.
 name: Release
 
 on:
@@ -18,6 +18,8 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v5
+      - run: scripts/name-repository.sh "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+        shell: bash
       # Linux wheels are built in a container, which gets its CUDA as pyproject.toml says.
       - if: runner.os == 'Windows'
         uses: Jimver/cuda-toolkit@v0.2.24
@@ -32,16 +34,19 @@ jobs:
           path: wheelhouse/*.whl
 
   release:
-    if: github.ref_type == 'tag'
+    # Also after a failure, so that one system does not hold back the others' wheels.
+    if: ${{ !cancelled() && github.ref_type == 'tag' }}
     needs: wheels
     runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v5
         with:
           path: wheels
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" wheels/*.whl --draft --repo "$GITHUB_REPOSITORY"
+      - run: scripts/name-repository.sh "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+      - run: scripts/draft-release.sh "$GITHUB_REF_NAME" "${{ needs.wheels.result }}"
         env:
           GH_TOKEN: ${{ github.token }}

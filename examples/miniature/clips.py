@@ -46,14 +46,22 @@ def make_clip(prompt: Prompt, generator: torch.Generator) -> tuple[Tensor, Tenso
     middle = SIZE / 2 + room * (torch.rand(2, generator=generator) - 0.5)
     centres = middle + SPEED * (torch.arange(FRAMES)[:, None] - (FRAMES - 1) / 2) * direction
 
+    return draw([(prompt.colour, prompt.shape, centres)], generator)
+
+
+def draw(
+    shapes: list[tuple[str, str, Tensor]], generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """From each one's colour, shape and centre in every frame. The first makes the sound."""
     places = torch.cartesian_prod(*[torch.arange(SIZE) + 0.5] * 2).view(SIZE, SIZE, 2)
-    away = (places - centres[:, None, None]).abs()
-    distance = away.norm(dim=-1) if prompt.shape == "disc" else away.amax(-1)
-    cover = (3.5 - distance).clamp(0, 1)[..., None]
     top, bottom = 0.35 * torch.rand(2, 3, generator=generator)
-    background = torch.lerp(top, bottom, places[..., :1] / SIZE)
-    pixels = torch.lerp(background, torch.tensor(COLOURS[prompt.colour]).float(), cover)
-    return pixels, 4 * (centres / SIZE - 0.5) * torch.tensor([-1, 1])
+    pixels = torch.lerp(top, bottom, places[..., :1] / SIZE)
+    for colour, shape, centres in shapes:
+        away = (places - centres[:, None, None]).abs()
+        distance = away.norm(dim=-1) if shape == "disc" else away.amax(-1)
+        cover = (3.5 - distance).clamp(0, 1)[..., None]
+        pixels = torch.lerp(pixels, torch.tensor(COLOURS[colour]).float(), cover)
+    return pixels, 4 * (shapes[0][2] / SIZE - 0.5) * torch.tensor([-1, 1])
 
 
 def to_tokens(pixels: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ PLACES = torch.cartesian_prod(*(torch.linspace(-2, 2, size) for size in (FRAMES,
 relative, and with them alone so small a model learns a motion's axis but not its direction."""
 
 
-def make_model() -> LTX2VideoTransformer3DModel:
+def make_model(words: int = len(WORDS)) -> LTX2VideoTransformer3DModel:
     return LTX2VideoTransformer3DModel(
         num_layers=6,
         in_channels=CHANNELS + 3,
@@ -33,9 +33,12 @@ def make_model() -> LTX2VideoTransformer3DModel:
         audio_num_attention_heads=2,
         audio_attention_head_dim=8,
         audio_cross_attention_dim=16,
-        caption_channels=len(WORDS),
+        caption_channels=words,
         # Positions count frames and patches, and the rotary frequencies suit so few.
         vae_scale_factors=(1, 1, 1),
+        audio_scale_factor=1,
+        audio_sampling_rate=1,
+        audio_hop_length=1,
         pos_embed_max_pos=FRAMES,
         audio_pos_embed_max_pos=FRAMES,
         base_height=ROWS,
@@ -81,7 +84,6 @@ def prompt_of(seed: int) -> Prompt:
     return random_prompt(torch.Generator().manual_seed(seed))
 
 
-@torch.no_grad()
 def sample(
     model: LTX2VideoTransformer3DModel, seeds: int | Sequence[int], prompt: Prompt | None = None
 ) -> Tensor:
@@ -90,10 +92,18 @@ def sample(
     for seed in [seeds] if isinstance(seeds, int) else seeds:
         generator = torch.Generator().manual_seed(seed)
         drawn = random_prompt(generator)
-        video = torch.randn(FRAMES * ROWS * COLUMNS, CHANNELS, generator=generator)
-        audio = torch.randn(FRAMES, AUDIO_CHANNELS, generator=generator)
-        starts.append((video, audio, (prompt or drawn).embedding()))
-    video, audio, text = map(torch.stack, zip(*starts, strict=True))
+        starts.append((*noise(generator), (prompt or drawn).embedding()))
+    return denoise(model, *map(torch.stack, zip(*starts, strict=True)))
+
+
+def noise(generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    video = torch.randn(FRAMES * ROWS * COLUMNS, CHANNELS, generator=generator)
+    return video, torch.randn(FRAMES, AUDIO_CHANNELS, generator=generator)
+
+
+def denoise(
+    model: LTX2VideoTransformer3DModel, video: Tensor, audio: Tensor, text: Tensor
+) -> Tensor:
     for sigma, following in itertools.pairwise(shifted(torch.linspace(1, 0, STEPS + 1))):
         video_velocity, audio_velocity = velocity(model, video, audio, text, sigma)
         video = video + (following - sigma) * video_velocity[..., :CHANNELS]

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,11 @@ struct MetricsQuery {
   std::optional<Metric> sort = {};
   bool ascending = false;
   std::optional<int> top = {};
+
+  /// In place of `sort`: the name of a built-in metric or of one of the run's columns.
+  std::optional<std::string> sort_column = {};
+
+  [[nodiscard]] bool ranks() const { return sort || sort_column; }
 };
 
 struct MetricRow {
@@ -37,11 +43,16 @@ struct MetricRow {
   double sigma = 0;
   std::array<float, kMetricCount> values{};
   std::array<float, kMetricCount> errors{};  ///< 0 unless the run was sampled.
+
+  /// One for each of `Run::columns`: the mean over the records that have it, or else NaN.
+  std::vector<float> columns = {};
+  std::vector<float> column_errors = {};  ///< Empty unless the run was sampled.
 };
 
 [[nodiscard]] std::vector<MetricRow> metric_rows(const Run& run, const MetricsQuery& query = {});
 
-/// `metric_rows` with named columns; a sampled run has a `<metric>_error` for each metric.
+/// `metric_rows` with named columns; a sampled run has a `<metric>_error` for each metric that
+/// comes from the sample.
 [[nodiscard]] Table metrics_table(const Run& run, const MetricsQuery& query = {});
 
 /// Names one head. Steps and rows are averaged unless one is chosen.
@@ -84,6 +95,10 @@ struct MapPart {
 /// Rows, columns or the whole of a kept head's map, recomputed with its mask: fp32 [queries, keys].
 [[nodiscard]] Tensor attention_map(const Run& run, const HeadQuery& query, const MapPart& part = {},
                                    const Execution& execution = {});
+
+/// For each stage, the segments of each recorded stream. Where none were declared, they follow from
+/// the grid and the kind of stream, and tokens around the grid are named "extra".
+[[nodiscard]] std::vector<std::map<Stream, StreamSegments>> run_segments(const Run& run);
 
 /// One row for each stage, stream and pass: what the run holds.
 [[nodiscard]] Table contents_table(const Run& run);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "headscope/execution.h"
 #include "headscope/tensor.h"
@@ -11,6 +12,15 @@
 namespace headscope {
 
 inline constexpr int64_t kMaxHeadSize = 256;
+
+/// Adds queries[q] * keys[k] to the scores of some heads of one batch row, with no array of all
+/// pairs. One of the two holds only 0 and 1. The other may hold -infinity, which times 0 is 0.
+struct BiasTerm {
+  int64_t row = 0;
+  std::vector<int> heads;
+  Tensor queries;  ///< fp32, for each query of the call.
+  Tensor keys;     ///< fp32, for each key.
+};
 
 /// One call of softmax(scale * q.k + mask) v. The tensors are [batch, tokens, heads, dim]; k and v
 /// may have fewer heads than q, each then serving a group of neighbouring query heads.
@@ -30,6 +40,8 @@ struct AttentionInput {
 
   /// Set when q is a slice of a self-attention's queries: the position of its first one.
   std::optional<int64_t> query_offset = {};
+
+  std::vector<BiasTerm> bias = {};  ///< Added to the mask.
 
   [[nodiscard]] int64_t batch() const { return q.shape[0]; }
   [[nodiscard]] int64_t queries() const { return q.shape[1]; }

@@ -9,6 +9,9 @@
 #include <string_view>
 #include <vector>
 
+#include "headscope/call_kind.h"
+#include "headscope/error.h"
+#include "headscope/gpus.h"
 #include "headscope/neighborhood.h"
 #include "headscope/table.h"
 
@@ -29,48 +32,28 @@ enum class Backend {
   kSdpaMath,
   kMpsSdpa,
   kNatten,
-  kCuteDsl
+  kCuteDsl,
+  kComfyKitchen
 };
 
-inline constexpr std::array<std::string_view, 14> kBackendNames = {
-    "cpu",        "cuda",       "torch",          "reference", "flash3",   "flash4", "sdpa",
-    "sdpa_cudnn", "sdpa_flash", "sdpa_efficient", "sdpa_math", "mps_sdpa", "natten", "cute_dsl"};
+inline constexpr std::array<std::string_view, 15> kBackendNames = {
+    "cpu",       "cuda",     "torch",      "reference",  "flash3",
+    "flash4",    "sdpa",     "sdpa_cudnn", "sdpa_flash", "sdpa_efficient",
+    "sdpa_math", "mps_sdpa", "natten",     "cute_dsl",   "comfy_kitchen"};
 
 /// Where a call's tensors are.
 struct Platform {
   std::string device = "cpu";  ///< PyTorch's type of device, but "rocm" for AMD's "cuda".
   int capability = 0;          ///< Such as 90 for 9.0.
 
-  /// Those that import, among torch, flash_attn_interface, flash_attn.cute, mps_sdpa, natten and
-  /// ltx_kernels.vae.
-  /// torch.flash and torch.cudnn stand for those parts of a GPU build of PyTorch.
+  /// Those that import, among torch, flash_attn_interface, flash_attn.cute, mps_sdpa, natten,
+  /// ltx_kernels.vae and comfy_kitchen.
+  /// torch.flash and torch.cudnn stand for those parts of a GPU build of PyTorch, and
+  /// comfy_kitchen.cuda for that package's CUDA kernels, if they can run.
   std::set<std::string> packages = {};
 
   /// Why Headscope's CUDA kernels must not run here.
   std::optional<std::string> cuda_fault = {};
-};
-
-/// What is special about a call of neighborhood attention.
-struct WindowKind {
-  int64_t shortest_side = 3;  ///< Of the window, once it has shrunk to the grid.
-  bool has_key_bound = false;
-  bool fits_cute_dsl = true;  ///< As that package says of the shape.
-};
-
-/// All that the choice depends on in a call.
-struct CallKind {
-  DType dtype = DType::kBFloat16;
-  bool mixes_dtypes = false;
-  int64_t head_size = 128;
-  int64_t value_size = 128;
-  std::optional<DType> mask = {};
-  bool causal = false;
-  bool is_square = true;  ///< As many queries as keys; only then do all agree on what causal means.
-  int64_t batch = 1;
-  std::optional<WindowKind> window = {};
-
-  [[nodiscard]] static CallKind of(const AttentionInput& input);
-  [[nodiscard]] static CallKind of(const NeighborhoodInput& input);
 };
 
 struct Choice {
@@ -78,12 +61,18 @@ struct Choice {
   std::string reason;  ///< Why those that `auto` prefers were passed over; empty if none was.
 };
 
+/// A backend was named for a call that it refuses because it takes no mask.
+class MaskRefusal : public UsageError {
+ public:
+  using UsageError::UsageError;
+};
+
+/// Whether a backend has the call's kind of attention at all: full, or neighborhood.
+[[nodiscard]] bool has_attention_like(Backend backend, const CallKind& call);
+
 /// Why a backend cannot take a call, as a phrase that follows its name. Empty if it can.
 [[nodiscard]] std::optional<std::string> refusal(Backend backend, const Platform& platform,
                                                  const CallKind& call);
-
-/// The part of the cuda engine's refusal that does not depend on the platform.
-[[nodiscard]] std::optional<std::string> cuda_coverage_gap(const CallKind& call);
 
 /// `name` is "auto", "headscope" (cpu or cuda, by the device), or a backend's. A named one that
 /// refuses is a UsageError: it is never replaced by another.
@@ -108,20 +97,10 @@ inline constexpr int64_t kMaxMpsScores = (int64_t{1} << 30) - 1;
 
 [[nodiscard]] Piece largest_piece(const Piece& whole, int64_t keys, int64_t max_scores);
 
-struct Gpu {
-  std::string name;
-  int capability = 0;
-  int64_t memory = 0;
-};
-
-struct GpuSurvey {
-  std::string built_with = {};  ///< Versions of CUDA; empty if there is none.
-  std::string driver = {};
-  std::optional<std::string> fault = {};
-  std::vector<Gpu> gpus = {};
-};
-
-[[nodiscard]] GpuSurvey survey_gpus();
+/// What a build without CUDA tells the owner of an NVIDIA GPU. It fits a table's cell uncut.
+inline constexpr std::string_view kWithoutCudaAdvice =
+    "this Headscope was built without CUDA, so profiles on an NVIDIA GPU use the torch engine, "
+    "perhaps 10 times slower; install a wheel, or the CUDA toolkit (12 or later) and build again";
 
 /// Runs built-in cases against the reference, and returns the largest error of their profiles.
 /// Throws an Error that names the case if any result is out of tolerance.

@@ -39,6 +39,10 @@ struct Comparison {
   Statistics a;
   Statistics b;
   Remarks remarks;
+  std::string column = {};  ///< If not empty, this column of the runs was compared, not `metric`.
+
+  /// The name of whichever was.
+  [[nodiscard]] std::string metric_name() const;
 
   [[nodiscard]] Table table(std::optional<int> top = {}) const;
 };
@@ -48,6 +52,11 @@ struct Comparison {
 [[nodiscard]] Comparison compare(const Run& a, const Run& b, Metric metric,
                                  std::string_view mode = "absolute",
                                  const Selection& selection = {});
+
+/// As `compare`, by the name of a built-in metric or of a column that both runs have.
+[[nodiscard]] Comparison compare_column(const Run& a, const Run& b, std::string_view name,
+                                        std::string_view mode = "absolute",
+                                        const Selection& selection = {});
 
 struct CandidateOptions {
   std::string metrics = "temporal,frame_dist_mean_norm,frame_dist_std_norm";
@@ -62,13 +71,14 @@ struct Candidates {
     int block = 0;
     int head = 0;
     double score = 0;             ///< The mean size of `zscores`.
-    std::vector<double> zscores;  ///< One for each metric.
+    std::vector<double> zscores;  ///< One for each of `names`.
   };
 
-  std::vector<Metric> metrics;
+  std::vector<Metric> metrics;  ///< The built-in ones among `names`.
   std::vector<Row> candidates;  ///< Highest score first.
   std::vector<Row> controls;    ///< Lowest score first; never a candidate.
   Remarks remarks;
+  std::vector<std::string> names = {};  ///< Of the metrics and columns that were scored.
 
   /// `group` is candidates, controls or both.
   [[nodiscard]] Table table(std::string_view group = "both") const;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "headscope/clip.h"
@@ -14,6 +15,13 @@ namespace headscope {
 /// one image, or one frame and then an equal number for each later latent frame.
 [[nodiscard]] Tensor reference_weights(const std::optional<Clip>& mask, const TokenLayout& grid,
                                        double strength = 1);
+
+/// The same, and adds any doubts about how the mask was read to `notes`.
+[[nodiscard]] Tensor reference_weights(const std::optional<Clip>& mask, const TokenLayout& grid,
+                                       double strength, std::vector<std::string>& notes);
+
+/// What a mask of that dtype adds for a weight: its logarithm, or the lowest finite value for 0.
+[[nodiscard]] float log_weight(float weight, DType dtype);
 
 /// A sequence of generated tokens, then other conditioning tokens, then each reference's.
 struct ConditionedSequence {

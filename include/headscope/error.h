@@ -22,4 +22,10 @@ class FileError : public Error {
   using Error::Error;
 };
 
+/// A file is of a format that this build has no decoder for.
+class FormatError : public FileError {
+ public:
+  using FileError::FileError;
+};
+
 }  // namespace headscope

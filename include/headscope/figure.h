@@ -24,6 +24,13 @@ struct Figure {
   [[nodiscard]] std::string png(int page = 0, double scale = 1) const;
   [[nodiscard]] std::string svg(int page = 0) const;
 
+  /// What `pixels` and `png` draw wrongly of a page's text: characters that no installed font has,
+  /// and scripts such as Arabic. SVG leaves text to its viewer.
+  [[nodiscard]] std::vector<std::string> font_warnings(int page = 0) const;
+
+  /// Those of all pages, or none if `path` names a format without pixels.
+  [[nodiscard]] std::vector<std::string> font_warnings_for(const std::filesystem::path& path) const;
+
   /// Throws UsageError unless `save` can tell a format from the name.
   static void check_name(const std::filesystem::path& path);
 

@@ -37,6 +37,7 @@ struct Maps {
   std::vector<std::string> token_names;  ///< May cover only the first tokens.
   std::optional<GridPosition> marker;    ///< The query of a point probe.
   Remarks remarks;
+  std::optional<ContextWindow> window = {};  ///< The part of the clip that the tokens are of.
 
   /// The `top` highest tokens of each map.
   [[nodiscard]] Table peaks(int top = 1) const;
@@ -69,7 +70,7 @@ struct Word {
 [[nodiscard]] Word parse_word(std::string_view text);
 
 /// Each query's attention on each word, from a probe or else from kept q and k. No words means
-/// all the probes of the stream.
+/// all the probes of the stream. In a joint sequence, tokens count from the start of the prompt.
 [[nodiscard]] Maps word_maps(const Run& run, const std::vector<Word>& words,
                              const Selection& selection = {}, const Execution& execution = {});
 

@@ -3,13 +3,16 @@
 #include <optional>
 #include <string>
 
+#include "headscope/attribution.h"
 #include "headscope/clip.h"
 #include "headscope/compare.h"
+#include "headscope/edits.h"
 #include "headscope/figure.h"
 #include "headscope/keep_mask.h"
 #include "headscope/maps.h"
 #include "headscope/roles.h"
 #include "headscope/sweep.h"
+#include "headscope/tracks.h"
 #include "headscope/zone.h"
 
 namespace headscope {
@@ -48,12 +51,26 @@ struct PlotOptions {
 /// A head in several groups takes the highest of their scores.
 [[nodiscard]] Figure plot_sweep(const SweepResult& result, const PlotOptions& options = {});
 
+/// Of the result's first stream; `AttributionResult::part` chooses another.
+[[nodiscard]] Figure plot_attribution(const AttributionResult& result,
+                                      const PlotOptions& options = {});
+
+/// A page for each frame, or one with `frame_mode` "all". `values` are the tracks' points.
+[[nodiscard]] Figure plot_tracks(const Tracks& tracks, const PlotOptions& options = {});
+
 /// `values` is [blocks, heads], of each role's number.
 [[nodiscard]] Figure plot_roles(const Roles& roles, const PlotOptions& options = {});
 
 /// A curve over the steps for each head. `values` is [heads, steps].
 [[nodiscard]] Figure plot_evolution(const Run& run, Metric metric, const Selection& selection = {},
                                     const PlotOptions& options = {});
+
+/// As `plot_metric` and `plot_evolution`, by the name of a built-in metric or a column of the run.
+[[nodiscard]] Figure plot_column(const Run& run, std::string_view name,
+                                 const Selection& selection = {}, const PlotOptions& options = {});
+[[nodiscard]] Figure plot_column_evolution(const Run& run, std::string_view name,
+                                           const Selection& selection = {},
+                                           const PlotOptions& options = {});
 
 /// A panel for each map. `values` is [maps, frames shown, rows, columns], or [maps, tokens] for
 /// text and audio.
@@ -66,6 +83,16 @@ struct PlotOptions {
 
 /// Takes the result of `reference_weights`, and the options of `plot_maps`.
 [[nodiscard]] Figure plot_reference_weights(const Tensor& weights, const PlotOptions& options = {});
+
+/// Each routed phrase's share of the attention over time and over the frame, without and with its
+/// routes. `values` is [phrases, 2, frames, rows, columns].
+[[nodiscard]] Figure plot_routes(const Run& run, const Selection& selection = {},
+                                 const PlotOptions& options = {});
+
+/// When and where edits will act in a video of that grid. `values` is [edits, frames, rows,
+/// columns]: a route's factor m, and another edit's gate.
+[[nodiscard]] Figure plot_route_plan(const std::vector<Edit>& edits, const TokenLayout& grid,
+                                     double fps, const PlotOptions& options = {});
 
 /// The maps that a view of the grid names: key_map, query_map or diff.
 [[nodiscard]] Maps maps_of_view(const Run& run, std::string_view view,

@@ -25,6 +25,9 @@ struct ProfileOptions {
   std::optional<int64_t> sample = {};  ///< Compute only this many queries a head.
   uint64_t seed = 0;
   Probes probes = {};
+
+  /// Only these count, as the others are padding. They are numbered from the first that is given.
+  std::optional<IndexList> queries = {};
 };
 
 /// What a profile found. The tensors are fp32, and NaN wherever a value does not apply.

@@ -11,9 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "headscope/guider.h"
+#include "headscope/forward.h"
 #include "headscope/profile.h"
 #include "headscope/run.h"
+#include "headscope/steer_plan.h"
 
 namespace headscope {
 
@@ -30,61 +31,29 @@ struct CaptureOptions {
   std::string keep_steps = "all";
   std::optional<int64_t> sample = {};
   uint64_t seed = 0;
-  std::map<std::string, Probes> probes = {};  ///< By the name of their stream.
+  std::map<std::string, Probes> probes = {};  ///< By the name of their stream, or "text".
   std::string maps = "mean";
   std::string memory_budget = "4GB";
   std::optional<std::string> disk_budget = {};          ///< Default: the free space.
   std::optional<std::filesystem::path> spill_dir = {};  ///< Default: the user's cache folder.
+  std::string keep_output = {};  ///< For a host that sets `Request::outputs`.
 };
 
-/// What a host knows about a forward call of its model. The recorder works out the rest.
-struct Forward {
-  Stage layouts = {};
-  Shape input_shape = {};  ///< For a model without a grid: a change starts a new stage.
+/// How a request measures the attention on the segments of its keys. Only a host that adds profiles
+/// without their maps has to read it.
+struct SegmentRequest {
+  static constexpr int64_t kFields = 3;
 
-  /// The batch is this many equal parts, each of one pass.
-  std::vector<Pass> passes = {Pass::kCond};
+  std::vector<std::string> names;
+  std::optional<std::string> all_extra;  ///< A lone segment's share is `extra`, and needs no probe.
+  std::vector<std::string> probed;       ///< These have probes in the options, in this order,
+  int64_t first_probe = 0;               ///< from this place on.
+  std::pair<int64_t, int64_t> queries;   ///< The first that counts, and the one after the last.
 
-  /// If a pass's rows are spread over several forwards: each part's number within its pass.
-  std::vector<int> rows = {};
-
-  std::array<std::optional<Guider>, 2> guiders = {};  ///< By modality, if known.
-
-  std::optional<int64_t> sampler_call = {};  ///< Any number that differs between sampler calls.
-  std::optional<int> stage = {};
-  std::optional<int> step = {};
-  std::optional<double> timestep = {};
-  double sigma = std::numeric_limits<double>::quiet_NaN();
-};
-
-/// The place and size of an attention call.
-struct CallShape {
-  Stream stream = Stream::kSelf;
-  int block = 0;
-  int64_t batch = 0;
-  int heads = 0;
-  int64_t queries = 0;
-  int64_t keys = 0;
-  int64_t head_size = 0;
-  int64_t value_size = 0;
-  DType dtype = DType::kFloat32;
-
-  /// Under sequence parallelism a call has only some heads: `heads` of them from `first_head` on.
-  int first_head = 0;
-  std::optional<int> model_heads = {};
-
-  [[nodiscard]] int all_heads() const { return model_heads.value_or(heads); }
-
-  /// Where in the call these heads of the model are, leaving out those that it lacks.
-  [[nodiscard]] std::vector<int> places_of(const std::vector<int>& numbers) const;
-};
-
-/// What a stage is expected to do.
-struct StageOutline {
-  int blocks = 0;
-  std::vector<CallShape> calls;         ///< Of one forward.
-  std::optional<int> steps = {};        ///< If a sampler says.
-  std::vector<Pass> later_passes = {};  ///< Those of a step's other forwards, if known.
+  /// Such a host sets this, to fp32 [probed, rows, heads, kFields]. Of a probe's values at those
+  /// queries, NaN left out, the fields are the mean, the sum of the squared steps between
+  /// neighbours, and the count. The last two matter only in a sampled profile.
+  std::optional<Tensor> summaries;
 };
 
 /// Neighbouring batch rows of a call that are to be recorded, and how.
@@ -95,20 +64,30 @@ struct Request {
   ProfileOptions options;
   std::vector<int> qk_heads;  ///< Places in the call, as are the heads of the options.
   std::vector<int> v_heads;
+  bool needs_maps = true;      ///< Or else the profile may lack them.
+  bool averages_maps = false;  ///< If so, they may come later, through `Recorder::add_means`.
+  SegmentRequest segments = {};
+  std::map<std::string, Tensor> columns = {};  ///< Of `Recorder::add_column`, for the whole call.
+  std::shared_ptr<const Stage> layouts = {};   ///< What its records get.
+
+  std::vector<int> output_heads = {};  ///< Places in the call of those whose output is kept.
+
+  /// A host that has the call's output sets these: fp32 [rows, the call's heads], the Euclidean
+  /// norm of all of each head's output; and [rows, output_heads, queries, dim].
+  std::optional<Tensor> output_norms = {};
+  std::optional<Tensor> outputs = {};
 };
 
 /// One kept head: the slices of a call, cut down to a request's rows and that head.
 using KeptHead = std::vector<AttentionInput>;
-
-struct SteerPlan;
 
 /// Builds a run from a host's attention calls. It decides what is recorded, labels it, and keeps
 /// it within the budgets.
 class Recorder {
  public:
   /// `streams` are those that the model has. `info` is a JSON object that describes it.
-  Recorder(const CaptureOptions& options, const std::vector<Stream>& streams,
-           std::string_view info);
+  Recorder(const CaptureOptions& options, const std::vector<Stream>& streams, std::string_view info,
+           const BlockLists& block_lists = {});
   ~Recorder();
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
@@ -130,6 +109,26 @@ class Recorder {
                                               std::optional<Pass> skipped = {});
   void add(const Request& request, const Profile& profile, const std::vector<KeptHead>& kept);
 
+  /// Records a number of the caller's for each row and head of a call: fp32 [batch, heads]. It must
+  /// come before the call's `record` or `requests`, whose records then hold it as a column.
+  /// Giving a name again for one call replaces its values.
+  void add_column(const CallShape& call, const std::string& name, const Tensor& values);
+
+  /// Probes a routed phrase from now on, under its name and `kRoutedSuffix`. A second probe, with
+  /// `kUnroutedSuffix`, is for the host to fill from a profile of the call without its routes.
+  void add_phrase(const std::string& name, const IndexList& tokens);
+
+  /// For a host that adds a request later in the forward: keeps further requests off its sites.
+  void reserve(const Request& request);
+
+  /// A host may add profiles without maps and average those itself, as on a GPU. `maps` are their
+  /// mean over `steps` requests that differ only in their step.
+  void add_means(const Request& request, const Profile& maps, int steps);
+
+  /// Whether such means should come at the end of this forward: no later step of the stage is
+  /// captured, or the run no longer fits its memory, and must be recoverable.
+  [[nodiscard]] bool wants_means() const;
+
   /// In place of `add`, if the profile could not be made. The run will say what it lacks.
   void add_out_of_memory(const Request& request);
 
@@ -148,6 +147,12 @@ class Recorder {
   void add_prediction(Modality modality, const Tensor& denoised);
   void add_guidance_note(const std::string& note);
 
+  /// As `add_prediction`, with no copy: the tensor is fp32, and is not changed afterwards.
+  void keep_prediction(Modality modality, const Tensor& denoised);
+
+  /// An attention of this forward that was not seen because of `cause`, such as another's patch.
+  void add_hidden(Stream stream, int block, const std::string& cause);
+
   /// Warns of the attentions that should have been recorded in this forward and were not seen.
   void end_forward(const std::vector<std::pair<Stream, int>>& expected);
 
@@ -157,11 +162,27 @@ class Recorder {
   /// Merges a JSON object into the run's description.
   void describe(std::string_view info);
 
-  /// Marks the run complete. Throws if it has no records.
+  /// Marks the run complete, and warns of the steps that a cache skipped. Throws if it has no
+  /// records.
   void finish();
 
   /// Removes the files from which a killed capture is recovered. `finish` does so too.
   void close();
+
+  /// Whether it has spilled, without a disk budget, which leaves no room for recovery files.
+  [[nodiscard]] bool is_recoverable() const;
+
+  /// For a capture that is recoverable and will not be saved: brings its recovery files up to date,
+  /// and lets them outlive the recorder, unless `close` is called afterwards. Once they have been
+  /// removed, it writes the whole run in their place. Throws FileError if the disk is full.
+  void keep_recovery_files();
+
+  /// The one of them that `load_run` opens, if there are any.
+  [[nodiscard]] std::optional<std::filesystem::path> recovery_file() const;
+
+  /// A sentence on the recovery files that other captures have left in the spill folder, or
+  /// nothing. It is given once, here or by `expect`.
+  [[nodiscard]] std::string take_leftovers();
 
   /// The run so far. It is whole after every call, whatever was thrown.
   [[nodiscard]] const std::shared_ptr<Run>& run() const;
@@ -169,13 +190,10 @@ class Recorder {
  private:
   struct State;
 
-  void save_for_rescue();
-  void check_grid(const StageOutline& outline);
+  void save_checkpoint();
+  [[nodiscard]] Run run_with_gaps() const;
 
   std::unique_ptr<State> state_;
 };
-
-/// The shape of a call that may have come as slices of its queries.
-[[nodiscard]] CallShape shape_of(Stream stream, int block, std::span<const AttentionInput> slices);
 
 }  // namespace headscope

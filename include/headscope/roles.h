@@ -11,7 +11,7 @@
 
 namespace headscope {
 
-/// Where a self-attention head looks. docs/causes.md has the rule.
+/// Where a self-attention head looks. docs/roles.md has the rule.
 enum class Role { kSpatial, kTemporal, kSink, kConditioning, kDiffuse };
 
 inline constexpr std::array<std::string_view, 5> kRoleNames = {"spatial", "temporal", "sink",

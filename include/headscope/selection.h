@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "headscope/block_lists.h"
+
 namespace headscope {
 
 /// The heads that an analysis looks at, all in one stream, stage, evaluation and pass. Asking for
@@ -24,8 +26,10 @@ struct Selection {
 
 /// What a reader must know of a result.
 struct Remarks {
-  std::string caption;             ///< Where it is from, such as "video_self, cond, step 3".
-  std::vector<std::string> notes;  ///< Defaults taken, heads left out, and cautions.
+  std::string caption;                ///< Where it is from, such as "video_self, cond, step 3".
+  std::vector<std::string> notes;     ///< Defaults taken, heads left out, and cautions.
+  BlockLists block_lists = {};        ///< They give the blocks their names.
+  std::optional<Stream> stream = {};  ///< That of the heads.
 };
 
 /// One number of one head; NaN if it has none.

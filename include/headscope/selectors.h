@@ -8,9 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "headscope/block_lists.h"
+
 namespace headscope {
 
-/// A set of indices, written `all`, `8`, `0,8,16`, `8-16` or `3-`.
+/// A set of indices, written `all`, `8`, `0,8,16`, `8-16` or `3-`. Blocks may also go by the
+/// model's names, as in `layers.8-16`; such a list must be `numbered` before it is asked for its
+/// members.
 class IndexList {
  public:
   /// All indices.
@@ -21,6 +25,11 @@ class IndexList {
 
   /// One index.
   IndexList(int index, std::string noun);
+
+  [[nodiscard]] bool has_names() const;
+
+  /// With numbers in place of names. A name that the lists lack is a UsageError.
+  [[nodiscard]] IndexList numbered(const BlockLists& lists) const;
 
   [[nodiscard]] bool contains(int64_t index) const;
 
@@ -43,7 +52,10 @@ class IndexList {
   struct Range {
     int first = 0;
     std::optional<int> last;
+    std::string list = {};  ///< The path of the blocks that it counts in, if it has one.
   };
+
+  void require_numbers() const;
 
   [[nodiscard]] Range parse_range(std::string_view item, std::string_view whole) const;
 
@@ -53,8 +65,8 @@ class IndexList {
 
 using BlockHead = std::pair<int, int>;
 
-/// A set of heads, written `24,8` or `24:8,12 | 32:all`, or pasted from a spreadsheet or from any
-/// table with the column titles `block` and `head`.
+/// A set of heads, written `24,8` or `24:8,12 | 32:all`, or pasted from a spreadsheet, from Python
+/// or from any table with the column titles `block` and `head`.
 class Targets {
  public:
   struct Entry {
@@ -65,6 +77,12 @@ class Targets {
 
   Targets() = default;
   explicit Targets(std::string_view text);
+
+  /// As `IndexList::numbered`.
+  [[nodiscard]] Targets numbered(const BlockLists& lists) const;
+
+  /// Whether it has the block by number, and not through `all` or a range with no end.
+  [[nodiscard]] bool names(int block) const;
 
   [[nodiscard]] bool contains(int block, int head) const;
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }

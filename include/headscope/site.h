@@ -8,8 +8,8 @@
 
 namespace headscope {
 
-/// Which attention of a block. LTX-2 has the first six; other models have `self` and `cross`.
-/// Run files store these numbers, so new values go at the end.
+/// Which attention of a block. LTX-2 has the first six; other models have `self` and `cross`, and
+/// any that `stream_named` adds. Run files store these numbers, so they must not change.
 enum class Stream {
   kVideoSelf,
   kVideoText,
@@ -26,18 +26,31 @@ inline constexpr std::array<std::string_view, 8> kStreamNames = {
     "audio_to_video", "video_to_audio", "self",       "cross"};
 
 /// Which guidance pass a batch row belongs to. Run files store these numbers too.
-enum class Pass { kCond, kUncond, kPerturbed, kIsolated };
+enum class Pass {
+  kCond,
+  kUncond,
+  kPerturbed,
+  kIsolated,
+  kNoReference,  ///< The positive prompt without its reference audio, for identity guidance.
+  kNag,          ///< Not a forward: NAG's call on its negative prompt, inside a text attention.
+  kOther         ///< A further pass of a kind that is not known.
+};
 
-inline constexpr std::array<std::string_view, 4> kPassNames = {"cond", "uncond", "perturbed",
-                                                               "isolated"};
+inline constexpr std::array<std::string_view, 7> kPassNames = {
+    "cond", "uncond", "perturbed", "isolated", "no_reference", "nag", "other"};
 
 enum class Modality { kVideo, kAudio };
 
 inline constexpr std::array<std::string_view, 2> kModalityNames = {"video", "audio"};
 
+/// A built-in stream, or else a further cross-attention, such as "cross_image". The value of that
+/// holds only within the process; files store its name. Throws UsageError for a malformed name.
+[[nodiscard]] Stream stream_named(std::string_view name);
+
 [[nodiscard]] std::string_view name_of(Stream stream);
 [[nodiscard]] std::string_view name_of(Pass pass);
 [[nodiscard]] bool is_self_attention(Stream stream);
+[[nodiscard]] bool is_video_self_attention(Stream stream);  ///< The alias `sa`, in any model.
 [[nodiscard]] bool is_cross_modal(Stream stream);
 [[nodiscard]] bool has_audio_queries(Stream stream);
 

@@ -12,70 +12,6 @@
 
 namespace headscope {
 
-/// Tokens of a source that stand in for live ones.
-struct Borrowed {
-  Tensor values;                      ///< [heads, tokens, dim]
-  std::optional<int64_t> first = {};  ///< The first live token replaced. Empty: they replace all.
-};
-
-/// Each new token is a weighted sum of old ones. The first tap is the nearest.
-struct Resampling {
-  Tensor index;   ///< int32 [taps, new tokens]
-  Tensor weight;  ///< fp32, likewise
-};
-
-/// In the order in which they apply. With w = amount * gate and o the output so far:
-enum class ActionKind {
-  kScaleQueries,  ///< q *= 1 + (amount - 1) * gate, before the attention.
-  kTransfer,      ///< o += w * (attention with the borrowed q, k or v - o)
-  kFreeze,        ///< o += w * (the source's map times live v - o)
-  kSkip,          ///< o += w * (v - o)
-  kScaleOutput,   ///< o *= 1 + (amount - 1) * gate
-  kDropModule     ///< The module's result *= 1 - w. The host does this after its projection.
-};
-
-/// What one edit does to some heads of one batch row.
-struct Action {
-  ActionKind kind = ActionKind::kScaleOutput;
-  int64_t row = 0;
-  std::vector<int> heads = {};  ///< Their places in the call.
-  double amount = 1;
-  std::optional<Tensor> gate = {};  ///< fp32 [queries]. Empty: 1 for all.
-
-  std::optional<Borrowed> q = {};
-  std::optional<Borrowed> k = {};
-  std::optional<Borrowed> v = {};
-
-  /// In a transfer: the gate is 0 where the cosine of live q to this is at most `similarity`.
-  std::optional<Borrowed> compared_q = {};
-  double similarity = 0;
-
-  /// In a freeze, in place of q and k: [heads, queries, keys].
-  std::optional<Tensor> map = {};
-
-  /// In a freeze from another grid: from live keys to the source's, from live queries to the
-  /// source's (for the mask), and from the source's queries back to live ones.
-  std::optional<Resampling> keys_to_source = {};
-  std::optional<Resampling> queries_to_source = {};
-  std::optional<Resampling> queries_from_source = {};
-
-  /// Whether nothing of its heads' attention is left.
-  [[nodiscard]] bool removes_attention() const {
-    return (kind == ActionKind::kSkip || kind == ActionKind::kDropModule) && amount == 1 && !gate;
-  }
-};
-
-/// All that edits do to one attention call.
-struct SteerPlan {
-  std::vector<Action> actions;  ///< By kind, then in the order of their edits.
-
-  /// Adds the plan of further edits.
-  void append(const SteerPlan& other);
-
-  /// Whether every row and head is replaced or dropped, so that no attention need be computed.
-  [[nodiscard]] bool skips_attention(int64_t batch, int heads) const;
-};
-
 /// The queries that a call holds, of an attention that may come in slices.
 struct QuerySlice {
   int64_t first = 0;
@@ -86,7 +22,8 @@ struct QuerySlice {
 class Steering {
  public:
   /// `streams` are those that the model has.
-  Steering(const std::vector<Edit>& edits, const std::vector<Stream>& streams);
+  Steering(const std::vector<Edit>& edits, const std::vector<Stream>& streams,
+           const BlockLists& block_lists = {});
   ~Steering();
   Steering(const Steering&) = delete;
   Steering& operator=(const Steering&) = delete;
@@ -104,10 +41,22 @@ class Steering {
   /// Whether the host must not apply its own STG in this forward.
   [[nodiscard]] bool replaces_stg() const;
 
+  /// The scale of the perturbed pass that the host must add at this step, or 0.
+  [[nodiscard]] double added_stg() const;
+
   /// [tokens, tokens] to add to the mask of this forward's video self-attention, if references
-  /// are weighted. It is the same throughout a stage.
+  /// are weighted. It is the same throughout a stage, unless that has context windows.
   [[nodiscard]] bool weights_references() const;
+  [[nodiscard]] bool weights_references_in(const CallShape& call) const;
   [[nodiscard]] Tensor reference_bias(DType dtype);
+
+  /// The same bias as terms for the call's input, which take no tokens x tokens. Only these can
+  /// have a time.
+  [[nodiscard]] std::vector<BiasTerm> reference_terms(const CallShape& call,
+                                                      const QuerySlice& slice);
+
+  /// Whether an edit reads or changes that attention in this forward.
+  [[nodiscard]] bool edits(Stream stream, int block) const;
 
   /// The places of the heads whose q and k a later step freezes. Give just these to `hold` first.
   [[nodiscard]] std::vector<int> heads_to_hold(const CallShape& call) const;
@@ -121,10 +70,13 @@ class Steering {
   [[nodiscard]] Tensor attend(Stream stream, int block, const AttentionInput& input,
                               const Execution& execution = {});
 
-  /// Throws if an edit's attention should have been seen in this forward and was not.
+  /// An attention of this forward that was not seen because of `cause`, such as another's patch.
+  void add_hidden(Stream stream, int block, const std::string& cause);
+
+  /// Throws if an edit's attention should have been seen in this forward, and never has been.
   void end_forward(const std::vector<std::pair<Stream, int>>& expected);
 
-  /// Throws if an edit never applied.
+  /// Throws if an edit never applied. Adds a warning for each that missed steps, as under a cache.
   void finish() const;
 
   [[nodiscard]] const std::vector<std::string>& warnings() const;

@@ -8,14 +8,16 @@
 
 namespace headscope {
 
-class Checksums;
+struct FileArray;
 class SpillFile;
 
-/// An array of a run, wherever it lives: in memory, in a mapped run file, or spilled to disk.
+/// An array of a run, wherever it lives: in memory, in a run file, or spilled to disk.
 class StoredTensor {
  public:
-  /// With checksums, each part is checked when it is first loaded.
-  explicit StoredTensor(Tensor tensor, std::shared_ptr<const Checksums> checksums = {});
+  explicit StoredTensor(Tensor tensor);
+
+  /// One that is read from its file, and checked, whenever it is loaded.
+  StoredTensor(DType dtype, Shape shape, std::shared_ptr<const FileArray> place);
 
   /// Writes the values to `file` and keeps only their place.
   StoredTensor(const Tensor& tensor, std::shared_ptr<SpillFile> file);
@@ -38,12 +40,12 @@ class StoredTensor {
   void replace(Tensor tensor);
 
  private:
-  [[nodiscard]] Tensor verified(Tensor part) const;
+  [[nodiscard]] Tensor read(int64_t first, Shape shape) const;
 
-  Tensor tensor_;  ///< Without data if spilled.
+  Tensor tensor_;  ///< Without data if on disk.
   std::shared_ptr<SpillFile> file_;
   int64_t offset_ = 0;
-  std::shared_ptr<const Checksums> checksums_;
+  std::shared_ptr<const FileArray> place_;
 };
 
 }  // namespace headscope

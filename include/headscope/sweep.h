@@ -15,17 +15,22 @@
 #include "headscope/zone.h"
 
 /// Ranking heads by what an edit to them changes. The host runs the model; this says what to run,
-/// and keeps the book. docs/causes.md has the meanings.
+/// and keeps the book. docs/sweeps.md has the meanings.
 namespace headscope {
 
 /// By name: overall, motion, inside, outside, and own for the user's.
 using Scores = std::map<std::string, double>;
 
-/// The mean absolute change between two fp32 outputs of one shape. The shape and the model's grid
-/// tell which axes are frames, rows and columns; a score that needs unknown ones is left out.
+/// A letter for each axis of an fp32 output: batch, frames, channels, height and width, as in
+/// "bcfhw", or n for the tokens of the model's grid. Empty if it has no such reading, or several.
+[[nodiscard]] std::string find_output_axes(const Tensor& output,
+                                           const std::optional<TokenLayout>& grid = {});
+
+/// The mean absolute change between two fp32 outputs of one shape. The default for `axes` is what
+/// `find_output_axes` tells, and a score that needs unknown axes is left out.
 [[nodiscard]] Scores measure_change(const Tensor& plain, const Tensor& edited,
                                     const std::optional<TokenLayout>& grid = {},
-                                    const Zone* zone = nullptr);
+                                    const Zone* zone = nullptr, std::string_view axes = {});
 
 /// A few numbers from which the distance between two fp32 outputs can be estimated.
 [[nodiscard]] std::vector<double> sketch_of(const Tensor& output);
@@ -47,6 +52,7 @@ struct SweepOptions {
   std::string setting = {};
   std::optional<std::filesystem::path> journal = {};
   int process = 0;  ///< Among those that share the work. Each writes a journal of its own.
+  BlockLists block_lists = {};  ///< Text refiners are tried only if targets or groups name them.
 };
 
 struct Trial {
@@ -66,7 +72,8 @@ struct SweepResult {
     Effect effect;
     Scores means;
     std::vector<HeadGroup> controls = {};
-    Effect control = {};  ///< Of the mean of the control groups.
+    Effect control = {};                  ///< Of the mean of the control groups.
+    std::optional<double> estimate = {};  ///< If an attribution chose the candidates.
   };
 
   std::string score;
@@ -76,6 +83,7 @@ struct SweepResult {
   int64_t forwards = 0;
   int64_t exhaustive_forwards = 0;  ///< For whole generations with every candidate.
   Remarks remarks;
+  std::optional<double> agreement = {};  ///< The rank correlation of estimates and scores.
 
   [[nodiscard]] Table table() const;
   [[nodiscard]] Table block_table() const;

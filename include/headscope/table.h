@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "headscope/block_lists.h"
+
 namespace headscope {
 
 /// A value that is missing is std::monostate, or NaN in a column of numbers.
@@ -23,6 +25,9 @@ struct Table {
   [[nodiscard]] static Table of(std::vector<std::string> columns,
                                 std::vector<std::vector<Cell>> rows);
 };
+
+/// Appends the column `block_name`, if the model has several lists and the table a column `block`.
+[[nodiscard]] Table with_block_names(Table table, const BlockLists& lists);
 
 enum class TableFormat {
   kText,  ///< Aligned and rounded for reading; columns with no value are left out.

@@ -30,13 +30,17 @@ struct Box {
 [[nodiscard]] Box parse_box(std::string_view edges,
                             const std::optional<std::string>& frame_size = {});
 
+/// Reads "1280x720".
+[[nodiscard]] std::array<int64_t, 2> parse_frame_size(std::string_view text);
+
 /// A region of the video. In an image it is the opaque part if any of it is transparent, and
-/// otherwise the bright part. A clip of F or 8(F-1)+1 frames follows a moving subject.
+/// otherwise the bright part. A clip of F, 2F or about 8(F-1)+1 frames follows a moving subject.
 struct ZoneMask {
   std::variant<Box, Clip> shape = {};
   double threshold = 0.5;  ///< A token is in the zone if more than this share of it is covered.
   bool invert = false;
   bool aggregate_time = true;  ///< False takes frame 0 alone.
+  bool is_soft = false;        ///< For an edit: a token counts by the share of it that is covered.
 };
 
 /// A mask on a grid.

@@ -1,24 +1,29 @@
-"""The `headscope` command. All of it is native, but for the doctor of PyTorch's backends."""
+"""The `headscope` command. It is native, but for running PyTorch's backends for the doctor."""
 
 import importlib.util
 import os
 import signal
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from . import _core
 
 
-def main() -> int:
+def _check_backends(options: _core.BackendCases) -> list[dict[str, Any]]:
+    from ._backends import doctor  # It imports PyTorch, which no other command needs.
+
+    return doctor.check_backends(options)
+
+
+def main(check_backends: Callable[..., Any] | None = None) -> int:
     # Python's own handlers would never get to run, and a closed pipe should end us quietly.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    return _core.run_command([os.fsencode(word) for word in sys.argv[1:]])
+    return _core.run_command([os.fsencode(word) for word in sys.argv[1:]], check_backends)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["doctor"] and importlib.util.find_spec("torch") is not None:
-        from ._backends import doctor
-
-        sys.exit(doctor.main(sys.argv[2:]))
-    sys.exit(main())
+    has_torch = importlib.util.find_spec("torch") is not None
+    sys.exit(main(_check_backends if has_torch else None))

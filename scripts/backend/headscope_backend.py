@@ -1,37 +1,96 @@
-"""The build backend: scikit-build-core, unless the user has a wheel, which needs no compiler."""
+"""The build backend: scikit-build-core, unless the user has a wheel, which needs no compiler.
 
+Nothing that `build-system.requires` lists is imported until it is needed. A Python with a `._pth`
+file, as in ComfyUI portable, ignores PYTHONPATH, and so never sees what pip installs for a build.
+"""
+
+import contextlib
+import importlib
 import os
 import shutil
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from packaging.tags import sys_tags
-from packaging.utils import parse_wheel_filename
-from scikit_build_core import build
-from scikit_build_core.build import *  # noqa: F403
+from headscope_prebuilt import advice, given_wheel
+from headscope_toolchain import missing_tool
+
+Settings = dict[str, Any] | None
 
 
-def _given_wheel() -> Path | None:
-    if named := os.environ.get("HEADSCOPE_WHEEL"):
-        if not Path(named).is_file():
-            raise SystemExit(f"HEADSCOPE_WHEEL is '{named}', which is no file; give a full path")
-        return Path(named)
-    wheels = {
-        path: parse_wheel_filename(path.name) for path in Path().glob("wheels/headscope-*.whl")
-    }
-    fitting = [path for path, (*_, tags) in wheels.items() if not tags.isdisjoint(sys_tags())]
-    if wheels and not fitting:
-        raise SystemExit(f"no wheel in wheels/ fits this Python, which takes {next(sys_tags())}")
-    return max(fitting, key=lambda path: wheels[path][1], default=None)
+def _scikit_build() -> ModuleType:
+    return importlib.import_module("scikit_build_core.build")
 
 
-def get_requires_for_build_wheel(config_settings: Any = None) -> list[str]:
-    return [] if _given_wheel() else build.get_requires_for_build_wheel(config_settings)
+def _compiling(config_settings: Settings) -> ModuleType:
+    if missing := missing_tool(config_settings):
+        raise SystemExit(advice(missing))
+    return _scikit_build()
+
+
+def _show(notice: str) -> None:
+    """pip hides a build's output, and only recent versions pass on a backend's warnings."""
+    pips_errors = Path(f"/proc/{os.getppid()}/fd/2")
+    terminal = "CONOUT$" if os.name == "nt" else "/dev/tty"
+    try:
+        shown = os.open(pips_errors if pips_errors.is_fifo() else terminal, os.O_WRONLY)
+    except OSError:
+        warnings.warn(notice, stacklevel=1)
+        return
+    os.write(shown, f"\nWARNING: {notice}\n".encode())
+    os.close(shown)
+
+
+@contextlib.contextmanager
+def _showing_cmake_notice() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder:
+        notice = Path(folder) / "notice.txt"
+        os.environ["HEADSCOPE_BUILD_NOTICE"] = str(notice)
+        yield
+        if notice.exists():
+            _show(notice.read_text(encoding="utf-8"))
+
+
+def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
+    if given_wheel():
+        return []
+    return _compiling(config_settings).get_requires_for_build_wheel(config_settings)
+
+
+def prepare_metadata_for_build_wheel(
+    metadata_directory: str, config_settings: Settings = None
+) -> str:
+    if wheel := given_wheel():
+        with zipfile.ZipFile(wheel) as archive:
+            members = [name for name in archive.namelist() if ".dist-info/" in name]
+            archive.extractall(metadata_directory, members)
+        return members[0].split("/")[0]
+    builder = _compiling(config_settings)
+    return builder.prepare_metadata_for_build_wheel(metadata_directory, config_settings)
 
 
 def build_wheel(
-    wheel_directory: str, config_settings: Any = None, metadata_directory: str | None = None
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
-    if wheel := _given_wheel():
+    if wheel := given_wheel():
         return Path(shutil.copy(wheel, wheel_directory)).name
-    return build.build_wheel(wheel_directory, config_settings, metadata_directory)
+    builder = _compiling(config_settings)
+    with _showing_cmake_notice():
+        return builder.build_wheel(wheel_directory, config_settings, metadata_directory)
+
+
+def build_editable(
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    with _showing_cmake_notice():
+        return _scikit_build().build_editable(wheel_directory, config_settings, metadata_directory)
+
+
+def __getattr__(hook: str) -> Any:
+    if hook.endswith(("_sdist", "_editable")):
+        return getattr(_scikit_build(), hook)
+    raise AttributeError(hook)

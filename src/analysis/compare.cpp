@@ -6,15 +6,39 @@
 #include "analysis/head_set.h"
 #include "analysis/ranking.h"
 #include "core/choice.h"
+#include "core/not_captured.h"
+#include "core/numbers.h"
 
 namespace headscope {
 namespace {
 
+/// Does `work`, and names the run in the error that it may throw.
+template <typename Work>
+auto in_run(std::string_view name, Work work) {
+  try {
+    return work();
+  } catch (const NotCaptured& error) {
+    fail<NotCaptured>("run {}: {}", name, error.what());
+  } catch (const UsageError& error) {
+    fail("run {}: {}", name, error.what());
+  }
+}
+
+/// A built-in metric, or a column that both runs have.
+MetricColumn find_in_both(const Run& a, const Run& b, std::string_view name) {
+  if (a.columns() == b.columns()) return MetricColumn::find(a, name);
+  const MetricColumn found = in_run("A", [&] { return MetricColumn::find(a, name); });
+  if (in_run("B", [&] { return MetricColumn::find(b, found.name()); }) == found) return found;
+  fail("run B spells the column '{}' differently", excerpt(found.name()));
+}
+
 /// The heads that two runs share.
 class Alignment {
  public:
-  Alignment(const Run& a, const Run& b, const Selection& selection)
-      : a_(select(a, "A", selection, b.streams())), b_(select(b, "B", like(a_, selection), {})) {
+  Alignment(const Run& a, const Run& b, const Selection& selection,
+            const std::vector<MetricColumn>& metrics)
+      : a_(select(a, "A", selection, b.streams(), metrics)),
+        b_(select(b, "B", like(a_, selection), {}, metrics)) {
     std::map<BlockHead, const Head*> others;
     for (const Head& head : b_.heads()) {
       others[{head.block, head.number}] = &head;
@@ -24,13 +48,17 @@ class Alignment {
       if (other != others.end()) pairs_.emplace_back(&head, other->second);
     }
     if (pairs_.empty()) {
-      fail("the runs share no head: A has {}, and B has {} (capture's blocks= and heads= choose)",
-           describe_heads(a_), describe_heads(b_));
+      fail<NotCaptured>(
+          "the runs share no head: A has {}, and B has {} (capture's blocks= and heads= choose)",
+          describe_heads(a_), describe_heads(b_));
     }
+    shared_ = std::ssize(pairs_);
+    leave_out_nan(a_, "A");
+    leave_out_nan(b_, "B");
   }
 
   /// In the order of blocks and heads, with no difference yet.
-  [[nodiscard]] std::vector<Comparison::Row> rows(Metric metric) const {
+  [[nodiscard]] std::vector<Comparison::Row> rows(const MetricColumn& metric) const {
     std::vector<Comparison::Row> rows;
     for (const auto& [a, b] : pairs_) {
       rows.push_back({a->block, a->number, a->metric(metric), b->metric(metric)});
@@ -40,18 +68,21 @@ class Alignment {
     return rows;
   }
 
-  [[nodiscard]] Remarks remarks(const std::vector<Metric>& metrics) const {
+  [[nodiscard]] Remarks remarks(const std::vector<MetricColumn>& metrics) const {
     const Remarks a = a_.remarks();
     const Remarks b = b_.remarks();
-    Remarks both{a.caption == b.caption ? a.caption : "A: " + a.caption + "; B: " + b.caption, {}};
+    Remarks both{a.caption == b.caption ? a.caption : "A: " + a.caption + "; B: " + b.caption,
+                 {},
+                 a.block_lists,
+                 a.stream};
     for (const auto& [name, notes] : {std::pair("A", a.notes), std::pair("B", b.notes)}) {
       for (const std::string& note : notes) {
         both.notes.push_back(fmt::format("run {}: {}", name, note));
       }
     }
-    if (std::ssize(pairs_) < std::max(a_.size(), b_.size())) {
+    if (shared_ < std::max(a_.size(), b_.size())) {
       both.notes.push_back(fmt::format("comparing the {} heads that the runs share; A has {}, B {}",
-                                       pairs_.size(), a_.size(), b_.size()));
+                                       shared_, a_.size(), b_.size()));
     }
     if (a_.steps() != b_.steps()) {
       both.notes.push_back(fmt::format("A is averaged over steps {} and B over steps {}",
@@ -63,12 +94,25 @@ class Alignment {
 
  private:
   static HeadSet select(const Run& run, std::string_view name, const Selection& selection,
-                        const std::vector<Stream>& preferred) {
-    try {
-      return {run, selection, preferred};
-    } catch (const UsageError& error) {
-      fail("run {}: {}", name, error.what());
-    }
+                        const std::vector<Stream>& preferred,
+                        const std::vector<MetricColumn>& metrics) {
+    return in_run(name, [&] {
+      HeadSet set(run, selection, preferred);
+      for (const MetricColumn& metric : metrics) {
+        set.narrow_to_steps_with(metric);
+      }
+      return set;
+    });
+  }
+
+  void leave_out_nan(const HeadSet& set, std::string_view name) {
+    const NanHeads found = set.nan_heads();
+    std::erase_if(pairs_, [&](const auto& pair) {
+      return found.contains(pair.first->block, pair.first->number);
+    });
+    if (!pairs_.empty()) return;
+    fail("no head is left to compare, since in run {} {}; choose another step", name,
+         found.describe());
   }
 
   /// B must not fall back on another stream or pass than A did.
@@ -88,12 +132,15 @@ class Alignment {
     return format_indices(blocks) + ":" + format_indices(numbers);
   }
 
-  void note_grids(const std::vector<Metric>& metrics, std::vector<std::string>& notes) const {
+  void note_grids(const std::vector<MetricColumn>& metrics, std::vector<std::string>& notes) const {
     const auto grid_of = [](const HeadSet& set) {
-      const std::optional<TokenLayout>& grid = set.run().stages.at(set.site().stage).video;
+      const std::optional<TokenLayout>& grid =
+          set.run().layouts_of(*set.heads().back().records.back()).video;
       return grid ? grid->describe() : "none";
     };
-    const auto is_normalised = [](Metric one) { return kMetrics.at(one).name.ends_with("_norm"); };
+    const auto is_normalised = [](const MetricColumn& one) {
+      return one.built_in() && one.name().ends_with("_norm");
+    };
     if (grid_of(a_) == grid_of(b_) || std::all_of(metrics.begin(), metrics.end(), is_normalised)) {
       return;
     }
@@ -105,10 +152,15 @@ class Alignment {
   HeadSet a_;
   HeadSet b_;
   std::vector<std::pair<const Head*, const Head*>> pairs_;
+  int64_t shared_ = 0;  ///< With those that are NaN.
 };
 
-Comparison measure(const Alignment& alignment, Metric metric, const std::string& mode) {
-  Comparison result{.metric = metric, .mode = mode, .rows = alignment.rows(metric)};
+Comparison measure(const Alignment& alignment, const MetricColumn& metric,
+                   const std::string& mode) {
+  Comparison result{.metric = metric.built_in().value_or(kEntropy),
+                    .mode = mode,
+                    .rows = alignment.rows(metric),
+                    .column = metric.built_in() ? "" : metric.name()};
   std::vector<double> a;
   std::vector<double> b;
   for (const Comparison::Row& row : result.rows) {
@@ -129,10 +181,10 @@ Comparison measure(const Alignment& alignment, Metric metric, const std::string&
   return result;
 }
 
-std::vector<Metric> parse_metrics(std::string_view text) {
-  std::vector<Metric> metrics;
+std::vector<MetricColumn> parse_metrics(const Run& a, const Run& b, std::string_view text) {
+  std::vector<MetricColumn> metrics;
   for (const std::string_view name : split(text, ",;\r\n")) {
-    const Metric metric = parse_metric(name);
+    const MetricColumn metric = find_in_both(a, b, name);
     if (!contains(metrics, metric)) metrics.push_back(metric);
   }
   if (metrics.empty()) fail("metrics= is empty; name some, such as temporal,entropy");
@@ -140,9 +192,9 @@ std::vector<Metric> parse_metrics(std::string_view text) {
 }
 
 std::vector<Candidates::Row> score_heads(const Alignment& alignment,
-                                         const std::vector<Metric>& metrics) {
+                                         const std::vector<MetricColumn>& metrics) {
   std::vector<Candidates::Row> rows;
-  for (const Metric metric : metrics) {
+  for (const MetricColumn& metric : metrics) {
     const Comparison part = measure(alignment, metric, "zscore");
     rows.resize(part.rows.size());
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -184,18 +236,30 @@ std::string Statistics::describe() const {
 }
 
 Table Comparison::table(std::optional<int> top) const {
-  return {{"block", "head", "a", "b", "difference"},
-          top_count(top, std::ssize(rows)),
-          [rows = rows](int64_t index) -> std::vector<Cell> {
-            const Row& row = rows.at(index);
-            return {int64_t{row.block}, int64_t{row.head}, row.a, row.b, row.difference};
-          }};
+  const Table table = {
+      {"block", "head", "a", "b", "difference"},
+      top_count(top, std::ssize(rows)),
+      [rows = rows](int64_t index) -> std::vector<Cell> {
+        const Row& row = rows.at(index);
+        return {int64_t{row.block}, int64_t{row.head}, row.a, row.b, row.difference};
+      }};
+  return with_block_names(table, remarks.block_lists);
+}
+
+std::string Comparison::metric_name() const {
+  return column.empty() ? std::string(kMetrics.at(metric).name) : column;
 }
 
 Comparison compare(const Run& a, const Run& b, Metric metric, std::string_view mode,
                    const Selection& selection) {
+  return compare_column(a, b, kMetrics.at(metric).name, mode, selection);
+}
+
+Comparison compare_column(const Run& a, const Run& b, std::string_view name, std::string_view mode,
+                          const Selection& selection) {
+  const MetricColumn metric = find_in_both(a, b, name);
   const std::string chosen = parse_choice("mode", mode, {"absolute", "relative_pct", "zscore"});
-  const Alignment alignment(a, b, selection);
+  const Alignment alignment(a, b, selection, {metric});
   Comparison result = measure(alignment, metric, chosen);
   rank_heads(result.rows, [](const Comparison::Row& row) { return std::abs(row.difference); });
   result.remarks = alignment.remarks({metric});
@@ -205,7 +269,10 @@ Comparison compare(const Run& a, const Run& b, Metric metric, std::string_view m
 Table Candidates::table(std::string_view group) const {
   const std::string chosen = parse_choice("group", group, {"candidates", "controls", "both"});
   std::vector<std::string> columns = {"block", "head", "group", "score"};
-  for (const Metric metric : metrics) {
+  for (const std::string& name : names) {
+    columns.push_back(name == "group" || name == "score" ? name + ", z-score" : name);
+  }
+  for (const Metric metric : names.empty() ? metrics : std::vector<Metric>()) {
     columns.emplace_back(kMetrics.at(metric).name);
   }
   std::vector<std::vector<Cell>> cells;
@@ -217,7 +284,7 @@ Table Candidates::table(std::string_view group) const {
   };
   if (chosen != "controls") append(candidates, "candidate");
   if (chosen != "candidates") append(controls, "control");
-  return Table::of(columns, cells);
+  return with_block_names(Table::of(columns, cells), remarks.block_lists);
 }
 
 Candidates candidates(const Run& a, const Run& b, const CandidateOptions& options,
@@ -225,11 +292,16 @@ Candidates candidates(const Run& a, const Run& b, const CandidateOptions& option
   const bool random =
       parse_choice("control_mode", options.control_mode, {"lowest_score", "random"}) == "random";
   if (options.controls < 0) fail("controls={} is negative; give 0 for none", options.controls);
-  Candidates result{.metrics = parse_metrics(options.metrics)};
-  const Alignment alignment(a, b, selection);
-  result.remarks = alignment.remarks(result.metrics);
+  const std::vector<MetricColumn> metrics = parse_metrics(a, b, options.metrics);
+  const Alignment alignment(a, b, selection, metrics);
+  Candidates result{.remarks = alignment.remarks(metrics)};
+  for (const MetricColumn& metric : metrics) {
+    result.names.push_back(metric.name());
+    if (const std::optional<Metric>& built_in = metric.built_in())
+      result.metrics.push_back(*built_in);
+  }
 
-  std::vector<Candidates::Row> rows = score_heads(alignment, result.metrics);
+  std::vector<Candidates::Row> rows = score_heads(alignment, metrics);
   const auto is_unscored = [](const Candidates::Row& row) { return std::isnan(row.score); };
   if (const size_t dropped = std::erase_if(rows, is_unscored)) {
     result.remarks.notes.push_back(fmt::format("{} heads lack a value and are left out", dropped));

@@ -3,6 +3,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "analysis/non_finite.h"
 #include "core/fail.h"
 #include "core/text.h"
 #include "headscope/analysis.h"
@@ -13,6 +14,15 @@
 
 namespace headscope {
 namespace {
+
+/// The rest of a damaged run is still told.
+std::vector<int> readable_output_heads(const Record& record) {
+  try {
+    return arrays::output_heads(record);
+  } catch (const FileError&) {
+    return {};
+  }
+}
 
 /// The records of one stage, stream and pass.
 class Group {
@@ -25,6 +35,9 @@ class Group {
     rows_ = std::max<int64_t>(rows_, record.row + int64_t{1});
     sizes_.insert(fmt::format("{}x{}", record.queries, record.keys));
     for (const int head : record.qk_heads) {
+      kept_.emplace(record.site.block, head);
+    }
+    for (const int head : readable_output_heads(record)) {
       kept_.emplace(record.site.block, head);
     }
     if (record.find(arrays::kKeyMap) != nullptr) maps_ = "steps";
@@ -73,8 +86,32 @@ std::string list_entries(const Json& info, const char* key, std::string_view bet
 
 std::string describe_stage(const Stage& stage) {
   std::string text = stage.video ? "grid " + stage.video->describe() : "no grid";
+  if (!stage.model.empty()) text = fmt::format("{}, {}", stage.model, text);
   if (stage.audio) text += fmt::format(", {} audio tokens", stage.audio->tokens());
+  for (const auto& [stream, sides] : stage.segments) {
+    if (sides.keys.empty()) continue;
+    text += fmt::format("; keys of {}: {}", name_of(stream), describe_segments(sides.keys));
+  }
   return text;
+}
+
+/// Empty unless some block's number differs from the model's own.
+std::string describe_block_lists(const BlockLists& lists) {
+  std::vector<int> ends;
+  for (const BlockList& list : lists) {
+    ends.insert(ends.end(), {list.first, list.first + list.count - 1});
+  }
+  return describe_blocks(lists, ends);
+}
+
+/// Empty if no head is NaN.
+std::string describe_nan(const Run& run) {
+  try {
+    const NanHeads found = NanHeads::in(run);
+    return found.empty() ? "" : found.describe();
+  } catch (const FileError& error) {
+    return fmt::format("unknown: {}", error.what());  // The rest of a damaged run is still told.
+  }
 }
 
 std::string describe_as_json(const Run& run) {
@@ -88,6 +125,11 @@ std::string describe_as_json(const Run& run) {
                       {"warnings", run.warnings},
                       {"guidance_findings", guidance_findings(run)},
                       {"contents", parse_json(contents.str())}});
+  if (const std::string nan = describe_nan(run); !nan.empty()) description["nan"] = nan;
+  if (const auto names = run.columns(); !names.empty()) description["columns"] = names;
+  if (!run.block_lists.empty()) {
+    description["block_lists"] = run_format::block_lists_to_json(run.block_lists);
+  }
   return dump_json(description, 2) + "\n";
 }
 
@@ -126,7 +168,8 @@ Table kept_table(const Run& run) {
     rows.push_back(
         {int64_t{stage}, std::string(name_of(stream)), std::string(name_of(pass)), int64_t{block}});
     for (const std::vector<int>& list : lists) {
-      rows.back().push_back(list.empty() ? Cell() : Cell(format_indices(list)));
+      Cell& cell = rows.back().emplace_back();
+      if (!list.empty()) cell = format_indices(list);
     }
   }
   return Table::of({"stage", "stream", "pass", "block", "steps", "q_and_k", "v"}, rows);
@@ -138,8 +181,9 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   const Json model = info.value("model", Json::object());
   facts.emplace_back("model", text_at(model, "name"));
   facts.emplace_back("weights", text_at(model, "source"));
+  facts.emplace_back("blocks", describe_block_lists(run.block_lists));
   facts.emplace_back("note", text_at(info, "note"));
-  for (const std::string label : {"edit", "backend", "engine"}) {
+  for (const std::string label : {"edit", "hook", "backend", "engine"}) {
     for (const Json& line : info.value(label + "s", Json::array())) {
       if (line.is_string()) facts.emplace_back(label, line.get<std::string>());
     }
@@ -151,6 +195,8 @@ std::vector<std::pair<std::string, std::string>> run_facts(const Run& run) {
   if (!run.complete) {
     facts.emplace_back("state", "interrupted; it holds what was recorded until then");
   }
+  facts.emplace_back("columns", fmt::format("{}", fmt::join(run.columns(), ", ")));
+  facts.emplace_back("NaN", describe_nan(run));
   for (size_t stage = 0; stage < run.stages.size(); ++stage) {
     facts.emplace_back(fmt::format("stage {}", stage), describe_stage(run.stages[stage]));
   }

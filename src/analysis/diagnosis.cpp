@@ -15,7 +15,8 @@ namespace {
 constexpr double kNoEffect = 1e-6;
 constexpr double kRoundingOf16Bits = 0.03;
 
-constexpr std::array<std::string_view, 4> kTermNames = {"", "CFG", "STG", "modality"};
+constexpr std::array<std::string_view, kPassNames.size()> kTermNames = {
+    "", "CFG", "STG", "modality", "identity", "NAG", "unknown"};
 
 using Traces = std::vector<std::pair<Moment, const PassTrace*>>;
 
@@ -28,9 +29,9 @@ std::string join_parts(const std::vector<std::string>& parts) {
 }
 
 /// Streams with the same blocks are named together.
-std::string describe_ran(const PassTrace& trace) {
+std::string describe_blocks(const std::map<Stream, std::set<int>>& blocks_of_streams) {
   std::map<std::set<int>, std::vector<std::string_view>> streams_of_blocks;
-  for (const auto& [stream, blocks] : trace.ran) {
+  for (const auto& [stream, blocks] : blocks_of_streams) {
     streams_of_blocks[blocks].push_back(name_of(stream));
   }
   std::vector<std::string> parts;
@@ -69,11 +70,15 @@ std::map<std::pair<int, Pass>, Traces> by_stage_and_pass(const Run& run) {
   return groups;
 }
 
+bool is_made_by_skipping(Pass pass) {
+  return pass == Pass::kPerturbed || pass == Pass::kIsolated;
+}
+
 /// In 16 bits, batches of two sizes round differently, so what the pass skipped counts too.
 bool had_no_effect(Pass pass, const PassTrace& trace) {
   const double difference = std::fmax(trace.differences[0], trace.differences[1]);
-  const bool repeats_cond =
-      pass != Pass::kUncond && trace.skipped.empty() && !trace.edited && !trace.ran.empty();
+  const bool ran_whole = trace.skipped.empty() && trace.not_seen.empty() && !trace.ran.empty();
+  const bool repeats_cond = is_made_by_skipping(pass) && ran_whole && !trace.edited;
   return difference < kNoEffect || (repeats_cond && !(difference > kRoundingOf16Bits));
 }
 
@@ -81,13 +86,17 @@ void find_idle_pass(int stage, Pass pass, const Traces& traces,
                     std::vector<std::string>& findings) {
   std::set<int> steps;
   bool skipped_any = false;
+  bool saw_all = true;
   for (const auto& [moment, trace] : traces) {
     if (!had_no_effect(pass, *trace)) continue;
     steps.insert(moment.step);
     skipped_any = skipped_any || !trace->skipped.empty();
+    saw_all = saw_all && trace->not_seen.empty();
   }
   if (steps.empty()) return;
-  std::string_view cause = "it skipped no attention, so it only repeated cond";
+  std::string_view cause = "it predicted what cond did";
+  if (is_made_by_skipping(pass) && saw_all)
+    cause = "it skipped no attention, so it only repeated cond";
   if (skipped_any) cause = "it predicted what cond did, though it skipped some attention";
   if (pass == Pass::kUncond) cause = "it predicted what cond did, as when both have one prompt";
   findings.push_back(fmt::format("The {} pass ({}) had no effect at step {} of stage {}: {}.",
@@ -102,19 +111,30 @@ void find_one_sided_stg(int stage, const PassTrace& trace, std::vector<std::stri
        {std::pair(0, Stream::kVideoSelf), std::pair(1, Stream::kAudioSelf)}) {
     const auto skip = trace.skipped.lower_bound({stream, 0});
     const bool skips = skip != trace.skipped.end() && skip->first.first == stream;
-    if (skips || !trace.ran.contains(stream) || !(std::abs(trace.weights.at(modality)) > 0))
-      continue;
+    const bool ran_whole = !skips && trace.ran.contains(stream) && !trace.not_seen.contains(stream);
+    if (!ran_whole || !(std::abs(trace.weights.at(modality)) > 0)) continue;
     findings.push_back(
         fmt::format("STG has a scale for {} in stage {}, but skipped no {}; check its blocks.",
                     kModalityNames.at(modality), stage, name_of(stream)));
   }
 }
 
-void find_missing_steps(int stage, const Traces& traces, std::vector<std::string>& findings) {
+/// By first stage: shifting context windows give a sampler call several, each at only some steps.
+std::map<int, std::vector<int>> steps_of_sampler_calls(const Run& run) {
+  std::map<int, std::vector<int>> steps;
+  for (const auto& [moment, trace] : run.traces) {
+    if (moment.pass == Pass::kCond)
+      steps[moment.stage - trace.stage_in_call].push_back(moment.step);
+  }
+  return steps;
+}
+
+void find_missing_steps(int stage, std::vector<int> steps, std::vector<std::string>& findings) {
+  sort_unique(steps);
   std::vector<std::string> gaps;
-  for (size_t i = 1; i < traces.size(); ++i) {
-    const int first = traces[i - 1].first.step + 1;
-    const int last = traces[i].first.step - 1;
+  for (size_t i = 1; i < steps.size(); ++i) {
+    const int first = steps[i - 1] + 1;
+    const int last = steps[i] - 1;
     if (first == last) gaps.push_back(std::to_string(first));
     if (first < last) gaps.push_back(fmt::format("{}-{}", first, last));
   }
@@ -132,11 +152,14 @@ Table guidance_table(const Run& run) {
     rows.push_back({int64_t{moment.stage}, int64_t{moment.step}, int64_t{moment.evaluation},
                     trace.sigma, std::string(name_of(moment.pass)), term_name(moment.pass),
                     trace.differences[0], term_of(trace, 0), trace.differences[1],
-                    term_of(trace, 1), describe_skipped(trace), describe_ran(trace)});
+                    term_of(trace, 1), describe_skipped(trace), describe_blocks(trace.ran),
+                    describe_blocks(trace.not_seen),
+                    trace.window ? Cell(trace.window->describe()) : Cell()});
   }
-  return Table::of({"stage", "step", "evaluation", "sigma", "pass", "term", "video_difference",
-                    "video_term", "audio_difference", "audio_term", "skipped", "ran"},
-                   rows);
+  return Table::of(
+      {"stage", "step", "evaluation", "sigma", "pass", "term", "video_difference", "video_term",
+       "audio_difference", "audio_term", "skipped", "ran", "not_seen", "window"},
+      rows);
 }
 
 Table guidance_summary(const Run& run) {
@@ -165,12 +188,11 @@ Table guidance_summary(const Run& run) {
 
 std::vector<std::string> guidance_findings(const Run& run) {
   std::vector<std::string> findings;
+  for (const auto& [stage, steps] : steps_of_sampler_calls(run)) {
+    find_missing_steps(stage, steps, findings);
+  }
   for (const auto& [key, traces] : by_stage_and_pass(run)) {
-    if (key.second == Pass::kCond) {
-      find_missing_steps(key.first, traces, findings);
-    } else {
-      find_idle_pass(key.first, key.second, traces, findings);
-    }
+    if (key.second != Pass::kCond) find_idle_pass(key.first, key.second, traces, findings);
     if (key.second == Pass::kPerturbed)
       find_one_sided_stg(key.first, *traces.front().second, findings);
   }

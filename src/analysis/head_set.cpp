@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "analysis/ranking.h"
 #include "analysis/record_set.h"
 #include "core/fail.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
+#include "core/streams.h"
 #include "core/text.h"
 #include "core/thread_team.h"
 
@@ -15,11 +18,22 @@ namespace {
 
 Stream choose_stream(const Run& run, const Selection& selection,
                      const std::vector<Stream>& preferred) {
-  if (selection.stream) return parse_held_stream(run, *selection.stream);
   const std::vector<Stream> held = run.streams();
+  if (selection.stream) return parse_held_stream(held, *selection.stream);
   const auto found =
       std::find_first_of(preferred.begin(), preferred.end(), held.begin(), held.end());
   return found != preferred.end() ? *found : held.front();
+}
+
+/// By default the last. Of experts, which share the steps, the last that has the step.
+int choose_stage(const Run& run, const std::vector<const Record*>& records,
+                 const Selection& selection) {
+  if (selection.stage) return *selection.stage;
+  const auto has_step = [&](const Record* record) {
+    return record->site.step == selection.step && !run.stages.at(record->site.stage).model.empty();
+  };
+  const auto last = std::find_if(records.rbegin(), records.rend(), has_step);
+  return (last == records.rend() ? records.back() : *last)->site.stage;
 }
 
 std::vector<Head> group_by_head(const std::vector<const Record*>& records,
@@ -58,34 +72,6 @@ void keep_targets(std::vector<Head>& heads, const Targets& targets) {
   });
 }
 
-std::string_view token_kind(Stream stream, Side side) {
-  const bool keys = side == Side::kKeys;
-  switch (stream) {
-    case Stream::kVideoSelf: return "video token";
-    case Stream::kVideoText: return keys ? "text token" : "video token";
-    case Stream::kAudioSelf: return "audio token";
-    case Stream::kAudioText: return keys ? "text token" : "audio token";
-    case Stream::kAudioToVideo: return keys ? "audio token" : "video token";
-    case Stream::kVideoToAudio: return keys ? "video token" : "audio token";
-    default: return "token";
-  }
-}
-
-bool is_ltx(Stream stream) {
-  return stream != Stream::kSelf && stream != Stream::kCross;
-}
-
-int64_t count_on(const Record& record, Side side) {
-  return side == Side::kKeys ? record.keys : record.queries;
-}
-
-bool lies_on_grid(const Record& record, Side side, const TokenLayout& grid) {
-  const Stream stream = record.site.stream;
-  if (count_on(record, side) != grid.tokens()) return false;
-  if (is_ltx(stream)) return token_kind(stream, side) == "video token";
-  return stream == Stream::kSelf || side == Side::kQueries || record.queries != record.keys;
-}
-
 }  // namespace
 
 int64_t Head::index_in(const Record& record) const {
@@ -101,12 +87,10 @@ std::vector<int> Head::steps() const {
   return steps;
 }
 
-double Head::metric(Metric metric, const char* array) const {
+double Head::metric(const MetricColumn& metric, Field field) const {
   double sum = 0;
   for (const Record* record : records) {
-    const StoredTensor* values = record->find(array);
-    if (values == nullptr) return kNaN;
-    sum += values->load(index_in(*record)).values<const float>()[metric];
+    sum += metric.read(*record, index_in(*record), field);
   }
   return sum / static_cast<double>(records.size());
 }
@@ -116,16 +100,19 @@ HeadSet::HeadSet(const Run& run, const Selection& selection, const std::vector<S
   RecordSet set(run);
   const IndexList numbers(selection.heads, "head");
   set.keep_streams({choose_stream(run, selection, preferred)});
-  set.keep_stage(selection.stage.value_or(set.records().back()->site.stage));
+  set.keep_stage(choose_stage(run, set.records(), selection));
   set.keep_passes({selection.pass ? parse_pass(*selection.pass) : set.first_pass()});
   set.keep_evaluation(selection.evaluation.value_or(0));
-  set.keep_blocks(IndexList(selection.blocks, "block"));
+  const IndexList blocks = IndexList(selection.blocks, "block").numbered(run.block_lists);
+  const Targets targets = Targets(selection.targets).numbered(run.block_lists);
+  set.keep_blocks(blocks);
+  set.drop_text_refiners(blocks, targets);
   set.keep_heads(numbers);
   if (selection.step) set.keep_steps(IndexList(*selection.step, "step"));
   set.keep_row(selection.row);
   heads_ = group_by_head(set.records(), numbers);
   if (heads_.empty()) fail("the run has none of those heads at that step");
-  keep_targets(heads_, Targets(selection.targets));
+  keep_targets(heads_, targets);
   if (auto note = note_others(run, site().stage, selection.stage, selection.evaluation)) {
     notes_.push_back(*note);
   }
@@ -140,20 +127,79 @@ std::vector<int> HeadSet::steps() const {
   return steps;
 }
 
-void HeadSet::require_metric(Metric metric) const {
+std::vector<ContextWindow> HeadSet::windows() const {
+  std::vector<ContextWindow> windows;
+  for (const int step : steps()) {
+    const auto trace = run_->traces.find({site().stage, step, site().evaluation, site().pass});
+    if (trace == run_->traces.end()) continue;
+    const std::optional<ContextWindow>& window = trace->second.window;
+    if (window && !contains(windows, *window)) windows.push_back(*window);
+  }
+  return windows;
+}
+
+NanHeads HeadSet::nan_heads() const {
+  NanHeads found(*run_);
+  std::map<const Record*, Tensor> of_block;  // Its heads come in a row, and share their records.
+  for (const Head& head : heads_) {
+    if (!of_block.empty() && of_block.begin()->first->site.block != head.block) of_block.clear();
+    for (const Record* record : head.records) {
+      auto entry = of_block.find(record);
+      if (entry == of_block.end()) {
+        entry = of_block.emplace(record, record->find(arrays::kMetrics)->load()).first;
+      }
+      const auto metrics = entry->second.values<const float>({head.index_in(*record)});
+      found.check(record->site, head.number, metrics[kEntropy]);
+    }
+  }
+  return found;
+}
+
+NanHeads HeadSet::unranked_heads() const {
+  NanHeads found = nan_heads();
+  const auto is_nan = [&](const Head& head) { return found.contains(head.block, head.number); };
+  if (std::ranges::all_of(heads_, is_nan)) found.fail_as_nothing_is_left();
+  return found;
+}
+
+void HeadSet::require_metric(const MetricColumn& metric) const {
   for (const Head& head : heads_) {
     for (const Record* record : head.records) {
       if (!std::isnan(Head{head.block, head.number, {record}}.metric(metric))) return;
     }
   }
-  fail_without_metric(metric);
+  fail_without_metric(metric, nan_heads());
+}
+
+void HeadSet::narrow_to_steps_with(const MetricColumn& metric) {
+  if (metric.built_in()) return;
+  std::set<int> steps;
+  std::set<BlockHead> holders;
+  for (const Head& head : heads_) {
+    for (const Record* record : head.records) {
+      if (metric.array_in(*record) == nullptr) continue;
+      steps.insert(record->site.step);
+      holders.emplace(head.block, head.number);
+    }
+  }
+  const auto counts = [&](const Record& record, int head) {
+    if (holders.contains({record.site.block, head})) return metric.array_in(record) != nullptr;
+    return steps.contains(record.site.step);
+  };
+  if (!narrow(counts, excerpt(metric.name()))) fail_without_metric(metric);
 }
 
 Remarks HeadSet::remarks(Steps treatment) const {
   std::vector<std::string> parts = {std::string(name_of(site().stream)),
                                     std::string(name_of(site().pass))};
   if (run_->stages.size() > 1) parts.push_back(fmt::format("stage {}", site().stage));
+  if (const std::string& model = run_->stages.at(site().stage).model; !model.empty()) {
+    parts.push_back(excerpt(model));
+  }
   if (site().evaluation > 0) parts.push_back(fmt::format("evaluation {}", site().evaluation));
+  if (const std::vector<ContextWindow> seen = windows(); !seen.empty()) {
+    parts.push_back(seen.size() == 1 ? "window of " + seen[0].describe() : "shifting windows");
+  }
   if (selection_.row) parts.push_back(fmt::format("row {}", *selection_.row));
   const std::vector<int> held = steps();
   if (treatment == Steps::kAveraged) {
@@ -161,7 +207,9 @@ Remarks HeadSet::remarks(Steps treatment) const {
     parts.push_back(form + excerpt(format_indices(held), 30));
   }
   if (run_->sample) parts.push_back(fmt::format("run sampled at {} queries", *run_->sample));
-  Remarks remarks{fmt::format("{}", fmt::join(parts, ", ")), notes_};
+  Remarks remarks{fmt::format("{}", fmt::join(parts, ", ")), notes_, run_->block_lists,
+                  site().stream};
+  if (const NanHeads found = nan_heads(); !found.empty()) remarks.notes.push_back(found.note());
   const auto lacking = std::ranges::count_if(
       heads_, [&](const Head& head) { return head.steps().size() < held.size(); });
   if (treatment == Steps::kAveraged && lacking > 0) {
@@ -170,6 +218,11 @@ Remarks HeadSet::remarks(Steps treatment) const {
         fmt::format("{}{} of the {} heads are averaged over fewer steps than the others; choose "
                     "a step to rank them alike",
                     run_->complete ? "" : "the run was interrupted, so ", lacking, size()));
+  }
+  std::vector<int> blocks;
+  std::ranges::transform(heads_, std::back_inserter(blocks), &Head::block);
+  if (const std::string names = describe_blocks(run_->block_lists, blocks); !names.empty()) {
+    remarks.caption += ", block " + excerpt(names, 120);
   }
   return remarks;
 }
@@ -191,11 +244,30 @@ bool HeadSet::narrow(const std::function<bool(const Record&, int)>& passes, std:
   return true;
 }
 
-Tokens HeadSet::narrow_to_tokens(Side side) {
-  std::optional<TokenLayout> grid = run_->stages.at(site().stage).video;
-  const auto fits = [&](const Record& record, int) { return lies_on_grid(record, side, *grid); };
-  if (grid && !narrow(fits, "a grid")) grid.reset();
+std::optional<TokenLayout> HeadSet::narrow_to_last_grid(Side side) {
+  const auto is_on_grid = [&](const Record& record, int) {
+    return lies_on_grid(record, side, run_->layouts_of(record));
+  };
+  if (!narrow(is_on_grid, "a grid")) return std::nullopt;
+  const Head& last = *std::ranges::max_element(heads_, {}, &Head::block);
+  const std::optional<TokenLayout> grid = run_->layouts_of(*last.records.back()).video;
+  const auto lies_alike = [&](const Record& record, int) {
+    return run_->layouts_of(record).video == grid;
+  };
+  const int64_t before = size();
+  const size_t notes = notes_.size();
+  if (narrow(lies_alike, "the others' sequence") && size() < before) {
+    notes_.resize(notes);
+    notes_.push_back(fmt::format(
+        "{} heads, such as a refiner's, have another sequence and are left out; choose their "
+        "blocks alone to see them",
+        before - size()));
+  }
+  return grid;
+}
 
+Tokens HeadSet::narrow_to_tokens(Side side) {
+  const std::optional<TokenLayout> grid = narrow_to_last_grid(side);
   const int64_t count = count_on(*heads_.front().records.front(), side);
   for (const Head& head : heads_) {
     for (const Record* record : head.records) {
@@ -211,14 +283,19 @@ TokenLayout HeadSet::narrow_to_grid(Side side, std::string_view purpose) {
   const Tokens tokens = narrow_to_tokens(side);
   if (tokens.layout) return *tokens.layout;
   if (!run_->stages.at(site().stage).video) {
-    fail("{} needs a grid, and the run has none; capture with grid=", purpose);
+    fail<NotCaptured>("{} needs a grid, and the run has none; capture with {}", purpose,
+                      grid_to_add(heads_.back().records.back()->queries));
+  }
+  if (kind_of_block(run_->block_lists, site().block) == BlockKind::kTextRefiner) {
+    fail("{} needs the video's grid, and {} sees only text", purpose,
+         excerpt(name_of_block(run_->block_lists, site().block)));
   }
   const bool keys = side == Side::kKeys;
   const char* others =
       keys ? "video_self and video_to_audio do" : "video_self, video_text and audio_to_video do";
   fail("{} needs {} on the video's grid, which {} does not have{}", purpose,
        keys ? "keys" : "queries", name_of(site().stream),
-       is_ltx(site().stream) ? fmt::format("; {}", others) : "");
+       names_its_tokens(site().stream) ? fmt::format("; {}", others) : "");
 }
 
 Selection selection_of(const HeadQuery& query) {
@@ -237,12 +314,13 @@ std::optional<std::string> note_defaults(const Run& run, const HeadQuery& query)
   return note_others(run, stage, query.stage, query.evaluation);
 }
 
-void for_each_head(const HeadSet& set, const Execution& execution,
-                   const std::function<void(int64_t)>& work) {
-  const int64_t threads = std::min<int64_t>(resolve_thread_count(execution.threads), set.size());
-  ThreadTeam(static_cast<int>(threads)).run(set.size(), [&](int64_t index, int worker) {
+void for_each_index(int64_t count, const Execution& execution,
+                    const std::function<void(int64_t)>& work) {
+  if (count == 0) return;
+  const int64_t threads = std::min<int64_t>(resolve_thread_count(execution.threads), count);
+  ThreadTeam(static_cast<int>(threads)).run(count, [&](int64_t index, int worker) {
     if (worker == 0 && execution.progress) {
-      execution.progress(static_cast<double>(index) / static_cast<double>(set.size()));
+      execution.progress(static_cast<double>(index) / static_cast<double>(count));
     }
     work(index);
   });

@@ -5,6 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "analysis/metric_column.h"
+#include "analysis/non_finite.h"
+#include "analysis/stream_segments.h"
 #include "headscope/analysis.h"
 #include "headscope/selection.h"
 #include "headscope/selectors.h"
@@ -23,11 +26,9 @@ struct Head {
 
   [[nodiscard]] std::vector<int> steps() const;
 
-  /// The mean over its records, of the metrics or the errors. NaN if it has none.
-  [[nodiscard]] double metric(Metric metric, const char* array = arrays::kMetrics) const;
+  /// The mean over its records. NaN if it has none, or if one lacks the metric.
+  [[nodiscard]] double metric(const MetricColumn& metric, Field field = Field::kValue) const;
 };
-
-enum class Side { kQueries, kKeys };
 
 /// The tokens on one side of an attention.
 struct Tokens {
@@ -43,6 +44,10 @@ class HeadSet {
   /// failing that the run's first.
   HeadSet(const Run& run, const Selection& selection, const std::vector<Stream>& preferred = {});
 
+  /// Of one head whose records have been found already.
+  HeadSet(Head head, const Run& run, Selection selection)
+      : run_(&run), selection_(std::move(selection)), heads_{std::move(head)} {}
+
   [[nodiscard]] const Run& run() const { return *run_; }
   [[nodiscard]] const std::vector<Head>& heads() const { return heads_; }
   [[nodiscard]] int64_t size() const { return std::ssize(heads_); }
@@ -50,13 +55,26 @@ class HeadSet {
   [[nodiscard]] bool step_is_chosen() const { return selection_.step.has_value(); }
   [[nodiscard]] std::vector<int> steps() const;
 
+  /// The context windows that its records are of, each once. None if the clip was sampled whole.
+  [[nodiscard]] std::vector<ContextWindow> windows() const;
+
   enum class Steps { kAveraged, kApart };
   [[nodiscard]] Remarks remarks(Steps treatment = Steps::kAveraged) const;
 
   void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
+  /// Those that are NaN in any of their records. The remarks name them.
+  [[nodiscard]] NanHeads nan_heads() const;
+
+  /// Likewise, but throws if that is all of them.
+  [[nodiscard]] NanHeads unranked_heads() const;
+
   /// Throws unless some head has a value at some step.
-  void require_metric(Metric metric) const;
+  void require_metric(const MetricColumn& metric) const;
+
+  /// A column may be recorded at only some steps. Leaves out the others, so that a mean has a value
+  /// and its caption names the steps. Heads that never have the column stay, as gaps.
+  void narrow_to_steps_with(const MetricColumn& metric);
 
   /// Keeps the records that pass and the heads that have any, or returns false and changes nothing
   /// if none does. `lack` says what the others lack, in a note if they were asked for by name.
@@ -70,6 +88,9 @@ class HeadSet {
   [[nodiscard]] TokenLayout narrow_to_grid(Side side, std::string_view purpose);
 
  private:
+  /// Of a model's blocks the last ones are its main ones, so their layout decides.
+  [[nodiscard]] std::optional<TokenLayout> narrow_to_last_grid(Side side);
+
   const Run* run_;
   Selection selection_;
   std::vector<Head> heads_;
@@ -78,8 +99,8 @@ class HeadSet {
 
 [[nodiscard]] Selection selection_of(const HeadQuery& query);
 
-/// Calls `work` with the index of each head, on all threads.
-void for_each_head(const HeadSet& set, const Execution& execution,
-                   const std::function<void(int64_t index)>& work);
+/// Calls `work` with each index, on all threads.
+void for_each_index(int64_t count, const Execution& execution,
+                    const std::function<void(int64_t index)>& work);
 
 }  // namespace headscope

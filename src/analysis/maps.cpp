@@ -3,9 +3,12 @@
 #include "analysis/ranking.h"
 #include "analysis/recompute.h"
 #include "analysis/stored_maps.h"
+#include "analysis/window_zone.h"
 #include "analysis/words.h"
 #include "analysis/zone_ratio.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
+#include "core/streams.h"
 #include "core/text.h"
 #include "images/frames.h"
 #include "store/arrays.h"
@@ -26,6 +29,10 @@ Maps allocate_maps(const HeadSet& set, const Tokens& tokens, std::string title,
   maps.layout = tokens.layout;
   maps.token_kind = tokens.kind;
   maps.remarks = set.remarks();
+  note_shifting(set, maps.remarks.notes);
+  if (const std::vector<ContextWindow> windows = set.windows(); !windows.empty()) {
+    maps.window = windows[windows.size() / 2];
+  }
   return maps;
 }
 
@@ -39,16 +46,26 @@ Maps allocate_key_maps(HeadSet& set, std::string title) {
 
 void fill_stored(const HeadSet& set, const std::string& name, const Maps& maps,
                  const Execution& execution) {
-  for_each_head(set, execution, [&](int64_t i) {
+  for_each_index(set.size(), execution, [&](int64_t i) {
     maps.values[i].copy_from(stored_map(set, set.heads()[i], name));
   });
 }
 
-Maps mean_rows(HeadSet& set, std::span<const int> queries, std::string title,
+/// `on_text` leaves only the prompt of a joint sequence.
+Maps mean_rows(HeadSet& set, std::span<const int> queries, std::string title, bool on_text,
                const Execution& execution) {
   Maps maps = allocate_key_maps(set, std::move(title));
+  const int64_t text = on_text ? joint_text_length(set) : 0;
+  if (text > 0) {
+    maps.values = Tensor(DType::kFloat32, {set.size(), text});
+    maps.layout.reset();
+    maps.token_kind = "text token";
+  }
   for (int64_t i = 0; i < set.size(); ++i) {
-    maps.values[i].copy_from(mean_row(set.heads()[i], queries, part_of(execution, i, set.size())));
+    const Head& head = set.heads()[i];
+    const Execution part = part_of(execution, i, set.size());
+    maps.values[i].copy_from(text > 0 ? mean_row_on_text(head, queries, text, part)
+                                      : mean_row(head, queries, part));
   }
   return maps;
 }
@@ -61,7 +78,7 @@ Maps region_on_probes(HeadSet& set, const Zone& zone, const std::vector<Word>& p
     const std::string array = arrays::kProbePrefix + probes[probe].name;
     require_stored_map(set, array);
     maps.token_names.push_back(probes[probe].name);
-    for_each_head(set, part_of(execution, probe, std::ssize(probes)), [&](int64_t i) {
+    for_each_index(set.size(), part_of(execution, probe, std::ssize(probes)), [&](int64_t i) {
       const Tensor map = stored_map(set, set.heads()[i], array);
       const double mean = mean_in_zone(map.values<const float>(), zone);
       maps.values.values<float>({i})[probe] = static_cast<float>(mean);
@@ -120,8 +137,9 @@ Table Maps::peaks(int top) const {
       rows.push_back(peak_cells(*this, labels[i], token, map[token]));
     }
   }
-  return Table::of({"word", "block", "head", "token", "label", "frame", "row", "column", "value"},
-                   rows);
+  const Table table = Table::of(
+      {"word", "block", "head", "token", "label", "frame", "row", "column", "value"}, rows);
+  return with_block_names(table, remarks.block_lists);
 }
 
 Maps key_maps(const Run& run, const Selection& selection, const Execution& execution) {
@@ -156,7 +174,7 @@ Maps difference_maps(const Run& run, const Selection& selection, const Execution
       allocate_maps(set, tokens, "Key map less query map", "key − query, each over its mean");
   maps.is_signed = true;
   const TokenLayout grid = tokens.layout.value_or(TokenLayout{.frames = tokens.count});
-  for_each_head(set, execution, [&](int64_t i) {
+  for_each_index(set.size(), execution, [&](int64_t i) {
     const Tensor key_map = stored_map(set, set.heads()[i], arrays::kKeyMap);
     const Tensor query_map = stored_map(set, set.heads()[i], arrays::kQueryMap);
     const std::span<const float> keys = key_map.values<const float>();
@@ -225,8 +243,9 @@ Maps mean_over_heads(const Maps& maps) {
 Maps pooled_maps(const Maps& maps, int factor) {
   if (!maps.layout || factor <= 1) return maps;
   const TokenLayout& fine = *maps.layout;
-  const TokenLayout coarse{fine.frames, ceil_div(fine.rows, factor),
-                           ceil_div(fine.columns, factor)};
+  TokenLayout coarse = fine.grid();
+  coarse.rows = ceil_div(fine.rows, factor);
+  coarse.columns = ceil_div(fine.columns, factor);
   Maps pooled = maps;
   pooled.layout = coarse;
   pooled.values = Tensor(DType::kFloat32, {std::ssize(maps.labels), coarse.tokens()});
@@ -249,11 +268,12 @@ Maps pooled_maps(const Maps& maps, int factor) {
 
 Maps word_maps(const Run& run, const std::vector<Word>& words, const Selection& selection,
                const Execution& execution) {
-  HeadSet set(run, selection, kWordStreams);
+  HeadSet set(run, on_words(run, selection), kWordStreams);
   const std::vector<Word> chosen = words.empty() ? probed_words(set) : words;
   if (chosen.empty()) {
-    fail("the run has no probes on {}; name words by their tokens, or capture with probes=",
-         name_of(set.site().stream));
+    fail<NotCaptured>(
+        "the run has no probes on {}; name words by their tokens, or capture with probes=",
+        name_of(set.site().stream));
   }
   const Tensor masses = word_masses(set, chosen, execution);
   const Tokens queries = set.narrow_to_tokens(Side::kQueries);
@@ -277,7 +297,7 @@ Point parse_point(std::string_view text) {
 
 Maps point_probe(const Run& run, const Point& point, const Selection& selection,
                  const Execution& execution) {
-  HeadSet set(run, selection);
+  HeadSet set(run, on_words(run, selection));
   require_kept(set);
   const auto* given = std::get_if<GridPosition>(&point);
   const int token = given != nullptr
@@ -289,23 +309,32 @@ Maps point_probe(const Run& run, const Point& point, const Selection& selection,
   const std::string name =
       place ? fmt::format("frame {}, row {}, column {}", place->frame, place->row, place->column)
             : fmt::format("token {}", token);
-  Maps maps = mean_rows(set, {&token, 1}, "What the query at " + name + " looks at", execution);
+  Maps maps = mean_rows(set, {&token, 1}, "What the query at " + name + " looks at",
+                        asks_for_text(selection.stream), execution);
   if (maps.layout) maps.marker = place;
+  if (maps.window) {
+    maps.remarks.notes.push_back(
+        fmt::format("the point counts from the start of the window of {}, not of the clip",
+                    maps.window->describe()));
+  }
   return maps;
 }
 
 Maps region_probe(const Run& run, const ZoneMask& mask, const Selection& selection,
                   const Execution& execution) {
-  Selection chosen = selection;
-  if (!chosen.stream) chosen.stream = name_of(Stream::kAudioToVideo);
-  HeadSet set(run, chosen);
-  const Zone zone = make_zone(mask, set.narrow_to_grid(Side::kQueries, "a region"));
+  Selection chosen = on_words(run, selection);
+  if (!chosen.stream && std::ranges::any_of(run.streams(), names_its_tokens)) {
+    chosen.stream = name_of(Stream::kAudioToVideo);
+  }
+  HeadSet set = heads_for_zone(run, mask, chosen);
+  const Zone zone = zone_of(set, mask, set.narrow_to_grid(Side::kQueries, "a region"));
   const std::vector<Word> probes = probed_words(set);
   if (probes.empty()) require_kept(set);
   const bool listens = set.site().stream == Stream::kAudioToVideo;
   const char* title = listens ? "What the region listens to" : "What the region looks at";
-  Maps maps = narrow_to_kept(set) ? mean_rows(set, zone.tokens, title, execution)
-                                  : region_on_probes(set, zone, probes, execution);
+  Maps maps = narrow_to_kept(set)
+                  ? mean_rows(set, zone.tokens, title, asks_for_text(selection.stream), execution)
+                  : region_on_probes(set, zone, probes, execution);
   maps.remarks.notes.insert(maps.remarks.notes.end(), zone.notes.begin(), zone.notes.end());
   return maps;
 }

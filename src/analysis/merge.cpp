@@ -11,7 +11,9 @@
 #include "core/text.h"
 #include "headscope/selectors.h"
 #include "store/arrays.h"
+#include "store/columns.h"
 #include "store/json.h"
+#include "store/segments.h"
 
 namespace headscope {
 namespace {
@@ -61,7 +63,8 @@ class RecordJoin {
         stack(name, &Record::qk_heads);
       } else if (name == arrays::kV) {
         stack(name, &Record::v_heads);
-      } else if (name == arrays::kDenseMap || name == arrays::kDenseHeads) {
+      } else if (name == arrays::kDenseMap || name == arrays::kDenseHeads ||
+                 name == arrays::kOutput || name == arrays::kOutputHeads) {
         concatenate(name);
       } else if (name != arrays::kMaskRows && name != arrays::kMaskIndex &&
                  name != arrays::kHeadMeanSteps) {
@@ -160,7 +163,8 @@ class RecordJoin {
   Record joined_;
 };
 
-Record join_records(const Record& a, const Record& b) {
+/// Of two records without columns.
+Record join_arrays(const Record& a, const Record& b) {
   if (a.queries != b.queries || a.keys != b.keys) {
     conflict("at {} one has {}x{} tokens and another {}x{}", a.site.describe(), a.queries, a.keys,
              b.queries, b.keys);
@@ -175,6 +179,48 @@ Record join_records(const Record& a, const Record& b) {
   return RecordJoin(a, b).join();
 }
 
+Record without_columns(Record record) {
+  std::erase_if(record.arrays, [](const auto& entry) { return columns::is_array(entry.first); });
+  return record;
+}
+
+/// Copies a part's columns into the joined record, where they are NaN for heads that lack them.
+void join_columns(const Record& part, Record& joined) {
+  for (const auto& [name, array] : part.arrays) {
+    if (!columns::is_array(name)) continue;
+    const StoredTensor* earlier = joined.find(name);
+    const Tensor whole = earlier != nullptr ? earlier->load().clone()
+                                            : Tensor::full({std::ssize(joined.heads)}, kNaN);
+    const Tensor values = array->load();
+    for (size_t i = 0; i < part.heads.size(); ++i) {
+      const float value = values.values<const float>()[i];
+      if (std::isnan(value)) continue;
+      float& known = whole.values<float>()[index_of(joined.heads, part.heads[i]).value()];
+      if (!std::isnan(known) && known != value) {
+        conflict("at {} they hold different values of '{}'", part.site.describe(), excerpt(name));
+      }
+      known = value;
+    }
+    joined.arrays[name] = std::make_shared<StoredTensor>(whole);
+  }
+}
+
+Record join_records(const Record& a, const Record& b) {
+  Record joined = join_arrays(without_columns(a), without_columns(b));
+  join_columns(a, joined);
+  join_columns(b, joined);
+  return joined;
+}
+
+void join_segments(const Stage& stage, size_t number, Stage& joined) {
+  for (const auto& [stream, sides] : stage.segments) {
+    const StreamSegments& known = joined.segments.emplace(stream, sides).first->second;
+    if (known == sides) continue;
+    conflict("in stage {}, {} has the segments ({}) and ({})", number, name_of(stream),
+             describe_segments(known.keys), describe_segments(sides.keys));
+  }
+}
+
 void join_stages(const std::vector<Stage>& stages, std::vector<Stage>& joined) {
   joined.resize(std::max(joined.size(), stages.size()));
   for (size_t i = 0; i < stages.size(); ++i) {
@@ -186,6 +232,11 @@ void join_stages(const std::vector<Stage>& stages, std::vector<Stage>& joined) {
       }
       if (grid) known = grid;
     }
+    join_segments(stages[i], i, joined[i]);
+    if (!joined[i].model.empty() && joined[i].model != stages[i].model) {
+      conflict("stage {} is of {} in one and not in another", i, excerpt(joined[i].model));
+    }
+    joined[i].model = stages[i].model;
   }
 }
 
@@ -234,6 +285,7 @@ void join_info(const Json& info, Json& joined) {
 
 void join_remarks(const Run& run, Run& joined) {
   joined.complete = joined.complete && run.complete;
+  if (!run.block_lists.empty()) joined.block_lists = run.block_lists;
   for (const auto list : {&Run::warnings, &Run::guidance_notes}) {
     for (const std::string& text : run.*list) {
       if (!contains(joined.*list, text)) (joined.*list).push_back(text);
@@ -267,6 +319,7 @@ Run merge_runs(const std::vector<const Run*>& runs) {
       if (!is_new) place->second = join_records(place->second, record);
     }
   }
+  columns::check_count(merged.columns().size());
   merged.info = dump_json(info);
   return merged;
 }

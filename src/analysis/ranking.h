@@ -6,8 +6,10 @@
 #include <tuple>
 #include <vector>
 
+#include "analysis/metric_column.h"
+#include "analysis/non_finite.h"
 #include "core/fail.h"
-#include "headscope/metrics.h"
+#include "core/text.h"
 
 namespace headscope {
 
@@ -23,11 +25,24 @@ void rank_heads(std::vector<Row>& rows, Score score) {
             [&](const Row& a, const Row& b) { return place(a) < place(b); });
 }
 
-[[noreturn]] inline void fail_without_metric(Metric metric) {
+[[noreturn]] inline void fail_without_metric(const MetricColumn& metric) {
+  if (!metric.built_in()) {
+    fail("no head here has a value for {}; choose a stream, pass, block and step that recorded it",
+         excerpt(metric.name()));
+  }
   fail(
-      "no head here has a value for {}; positional metrics need self-attention with a grid, and "
-      "imports lack tube",
-      kMetrics.at(metric).name);
+      "no head here has a value for {}; positional metrics need self-attention with a grid (for "
+      "an unknown model, capture with grid=(frames, rows, columns)), and an import or "
+      "an older run may lack a metric",
+      metric.name());
+}
+
+/// `nan_heads` are those among the heads that were asked for.
+[[noreturn]] inline void fail_without_metric(const MetricColumn& metric,
+                                             const NanHeads& nan_heads) {
+  if (nan_heads.empty() || !metric.built_in()) fail_without_metric(metric);
+  fail("no head here has a value for {}: {}; any others lack it, as do all without a grid",
+       metric.name(), nan_heads.describe());
 }
 
 /// How many of `count` rows a `top` option leaves.

@@ -5,6 +5,7 @@
 
 #include "analysis/weighted_mean.h"
 #include "core/convert.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
 #include "headscope/attention.h"
 #include "store/arrays.h"
@@ -45,11 +46,21 @@ std::string describe_kept(const Run& run, const Site& site) {
   const Head& first = set.heads().front();
   const std::string target = fmt::format("{}:{}", first.block, first.number);
   const Site& site = set.site();
-  fail(
+  fail<NotCaptured>(
       "q and k of {} were not kept here; of {}, pass {}, stage {} the run keeps {}; capture with "
       "keep_qk='{}'",
       set.size() == 1 ? target : "these heads", name_of(site.stream), name_of(site.pass),
       site.stage, describe_kept(set.run(), site), target);
+}
+
+/// Tensors are never averaged.
+const Record& only_record(const HeadSet& set, std::string_view kept) {
+  const std::vector<const Record*>& records = set.heads().front().records;
+  if (records.size() == 1) return *records.front();
+  std::vector<int> rows;
+  std::ranges::transform(records, std::back_inserter(rows), &Record::row);
+  fail("{} are kept for step {} and row {}; choose one with step= and row=", kept,
+       format_indices(set.steps()), format_indices(rows));
 }
 
 /// [tokens, dim] as a batch of one row and one head.
@@ -107,6 +118,20 @@ Tensor mean_over_records(const Head& head, const Execution& execution,
   return mean.result().value();
 }
 
+Tensor mean_row_of(const Record& record, int head, std::span<const int> queries,
+                   const Execution& execution) {
+  std::vector<double> sums(record.keys);
+  double live = 0;
+  for_each_row(record, head, queries, execution, [&](int, std::span<const float> row) {
+    std::transform(row.begin(), row.end(), sums.begin(), sums.begin(), std::plus());
+    live += is_dead(row) ? 0 : 1;
+  });
+  Tensor mean(DType::kFloat32, {record.keys});
+  std::transform(sums.begin(), sums.end(), mean.values<float>().begin(),
+                 [live](double sum) { return static_cast<float>(sum / live); });
+  return mean;
+}
+
 }  // namespace
 
 void for_each_row(const Record& record, int head, std::span<const int> queries,
@@ -142,22 +167,25 @@ void require_kept(HeadSet& set) {
 
 Tensor mean_row(const Head& head, std::span<const int> queries, const Execution& execution) {
   return mean_over_records(head, execution, [&](const Record& record, const Execution& part) {
-    std::vector<double> sums(record.keys);
-    double live = 0;
-    for_each_row(record, head.number, queries, part, [&](int, std::span<const float> row) {
-      std::transform(row.begin(), row.end(), sums.begin(), sums.begin(), std::plus());
-      live += is_dead(row) ? 0 : 1;
-    });
-    Tensor mean(DType::kFloat32, {record.keys});
-    std::transform(sums.begin(), sums.end(), mean.values<float>().begin(),
-                   [live](double sum) { return static_cast<float>(sum / live); });
-    return mean;
+    return mean_row_of(record, head.number, queries, part);
   });
 }
 
-Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
+Tensor mean_row_on_text(const Head& head, std::span<const int> queries, int64_t tokens,
+                        const Execution& execution) {
+  return mean_over_records(head, execution, [&](const Record& record, const Execution& part) {
+    const Tensor row = mean_row_of(record, head.number, queries, part);
+    Tensor on_text = Tensor::full({tokens}, 0);
+    std::ranges::transform(joint_text_keys(record), on_text.values<float>().begin(),
+                           [&](int key) { return row.values<const float>()[key]; });
+    return on_text;
+  });
+}
+
+Tensor mass_on_keys(const Head& head, const std::function<KeySets(const Record&)>& sets_of,
                     const Execution& execution) {
   return mean_over_records(head, execution, [&](const Record& record, const Execution& part) {
+    const KeySets sets = sets_of(record);
     Tensor masses = Tensor::full({std::ssize(sets), record.queries}, kNaN);
     const auto add_row = [&](int query, std::span<const float> row) {
       if (is_dead(row)) return;
@@ -167,7 +195,7 @@ Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
         masses.values<float>({i})[query] = static_cast<float>(mass);
       }
     };
-    for_each_row(record, head.number, all_indices(record.queries), part, add_row);
+    for_each_row(record, head.number, counted_queries(record), part, add_row);
     return masses;
   });
 }
@@ -176,11 +204,11 @@ std::optional<Tensor> recomputed_map(const Head& head, std::string_view name) {
   const auto has_head = [&](const Record* record) { return is_kept(*record, head.number); };
   if (!std::ranges::all_of(head.records, has_head)) return std::nullopt;
   const Execution alone{.threads = 1};  // Callers run heads in parallel.
-  const std::vector<int> queries = all_indices(head.records.front()->queries);
-  if (name == arrays::kKeyMap) return mean_row(head, queries, alone);
-  if (name != arrays::kQueryMap) return std::nullopt;
+  if (name != arrays::kKeyMap && name != arrays::kQueryMap) return std::nullopt;
   return mean_over_records(head, alone, [&](const Record& record, const Execution& part) {
-    Tensor map(DType::kFloat32, {record.queries});
+    const std::vector<int> queries = counted_queries(record);
+    if (name == arrays::kKeyMap) return mean_row_of(record, head.number, queries, part);
+    Tensor map = Tensor::full({record.queries}, kNaN);
     for_each_row(record, head.number, queries, part, [&](int query, std::span<const float> row) {
       map.values<float>()[query] = focus_of(row);
     });
@@ -201,27 +229,36 @@ float focus_of(std::span<const float> row) {
 }
 
 KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {
-  HeadSet set(run, selection_of(query));
+  return kept_tensors_of({run, selection_of(query)});
+}
+
+Tensor kept_output_of(HeadSet set) {
+  const auto has_output = [](const Record& record, int head) {
+    return contains(arrays::output_heads(record), head);
+  };
+  const BlockHead head(set.heads().front().block, set.heads().front().number);
+  if (!set.narrow(has_output, "a kept output")) {
+    fail<NotCaptured>("the output of {0}:{1} was not kept here; capture with keep_output='{0}:{1}'",
+                      head.first, head.second);
+  }
+  const Record& record = only_record(set, "outputs");
+  const int64_t index = index_of(arrays::output_heads(record), head.second).value();
+  return convert(record.find(arrays::kOutput)->load(index), DType::kFloat32);
+}
+
+KeptTensors kept_tensors_of(HeadSet set) {
   const auto has_qk = [](const Record& record, int head) {
     return contains(record.qk_heads, head);
   };
   if (!set.narrow(has_qk, "kept q and k")) fail_as_not_kept(set);
-  const std::vector<const Record*>& records = set.heads().front().records;
-  if (records.size() > 1) {
-    std::vector<int> rows;
-    for (const Record* record : records) {
-      rows.push_back(record->row);
-    }
-    fail("q and k are kept for step {} and row {}; choose one with step= and row=",
-         format_indices(set.steps()), format_indices(rows));
-  }
-  const Record& record = *records.front();
+  const Record& record = only_record(set, "q and k");
   const auto load = [&](const char* name, int64_t index) {
     return convert(record.find(name)->load(index), DType::kFloat32);
   };
-  const int64_t index = index_of(record.qk_heads, query.head).value();
+  const int head = set.heads().front().number;
+  const int64_t index = index_of(record.qk_heads, head).value();
   KeptTensors kept{load(arrays::kQ, index), load(arrays::kK, index), std::nullopt};
-  if (const auto v_index = index_of(record.v_heads, query.head)) {
+  if (const auto v_index = index_of(record.v_heads, head)) {
     kept.v = load(arrays::kV, *v_index);
   }
   return kept;
@@ -229,7 +266,10 @@ KeptTensors kept_tensors(const Run& run, const HeadQuery& query) {
 
 Tensor attention_map(const Run& run, const HeadQuery& query, const MapPart& part,
                      const Execution& execution) {
-  HeadSet set(run, selection_of(query));
+  return attention_map_of({run, selection_of(query)}, part, execution);
+}
+
+Tensor attention_map_of(HeadSet set, const MapPart& part, const Execution& execution) {
   require_kept(set);
   const auto compute = [&](const Record& record, const Execution& share) {
     const std::vector<int> queries = part.queries.value_or(all_indices(record.queries));
@@ -239,7 +279,7 @@ Tensor attention_map(const Run& run, const HeadQuery& query, const MapPart& part
       fail("a map of {} x {} takes {}, over max_size={}; ask for some queries or keys, or raise it",
            queries.size(), keys.size(), format_size(bytes), part.max_size);
     }
-    return weights_of(record, query.head, queries, keys, share);
+    return weights_of(record, set.heads().front().number, queries, keys, share);
   };
   return mean_over_records(set.heads().front(), execution, compute);
 }

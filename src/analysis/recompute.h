@@ -23,8 +23,15 @@ void for_each_row(const Record& record, int head, std::span<const int> queries,
 [[nodiscard]] Tensor mean_row(const Head& head, std::span<const int> queries,
                               const Execution& execution);
 
-/// [sets, queries]: each query's attention on each set of keys; NaN for a dead query.
-[[nodiscard]] Tensor mass_on_keys(const Head& head, const std::vector<std::vector<int>>& sets,
+/// Likewise [tokens], of the prompt within a joint sequence. Past a record's prompt it is 0.
+[[nodiscard]] Tensor mean_row_on_text(const Head& head, std::span<const int> queries,
+                                      int64_t tokens, const Execution& execution);
+
+using KeySets = std::vector<std::vector<int>>;
+
+/// [sets, queries]: each query's attention on each set of keys; NaN for a dead query or padding.
+[[nodiscard]] Tensor mass_on_keys(const Head& head,
+                                  const std::function<KeySets(const Record&)>& sets_of,
                                   const Execution& execution);
 
 /// For one of `count` jobs in a row: reports its progress as a part of the whole.
@@ -35,5 +42,10 @@ void for_each_row(const Record& record, int head, std::span<const int> queries,
 
 /// Of one query's weights; NaN if it is dead.
 [[nodiscard]] float focus_of(std::span<const float> row);
+
+/// `kept_tensors`, `kept_output` and `attention_map`, for a set of one head.
+[[nodiscard]] Tensor kept_output_of(HeadSet set);
+[[nodiscard]] KeptTensors kept_tensors_of(HeadSet set);
+[[nodiscard]] Tensor attention_map_of(HeadSet set, const MapPart& part, const Execution& execution);
 
 }  // namespace headscope

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/fail.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
 
 namespace headscope {
@@ -15,7 +16,7 @@ using Records = std::vector<const Record*>;
                                std::string_view option) {
   const std::string advice =
       option.empty() ? "" : fmt::format(" (capture's {} records more)", option);
-  fail("the run has no {} {} here; choose from {}{}", noun, asked, held, advice);
+  fail<NotCaptured>("the run has no {} {} here; choose from {}{}", noun, asked, held, advice);
 }
 
 template <typename Field>
@@ -53,14 +54,14 @@ auto with_stream_advice(Parse parse) {
   try {
     return parse();
   } catch (const UsageError& error) {
-    fail("{} (capture's streams= records more)", error.what());
+    fail<NotCaptured>("{} (capture's streams= records more)", error.what());
   }
 }
 
 }  // namespace
 
-Stream parse_held_stream(const Run& run, std::string_view name) {
-  return with_stream_advice([&] { return parse_stream(name, run.streams()); });
+Stream parse_held_stream(const std::vector<Stream>& held, std::string_view name) {
+  return with_stream_advice([&] { return parse_stream(name, held); });
 }
 
 void require_numbers(const std::vector<int>& held, const IndexList& wanted, std::string_view noun,
@@ -81,14 +82,18 @@ std::optional<std::string> note_others(const Run& run, int stage, std::optional<
     other_evaluations =
         other_evaluations || (record.site.stage == stage && record.site.evaluation > 0);
   }
+  return note_taken(stage, other_stages && !chosen_stage, other_evaluations && !chosen_evaluation);
+}
+
+std::optional<std::string> note_taken(int stage, bool names_stage, bool names_evaluation) {
   std::vector<std::string> taken;
-  if (other_stages && !chosen_stage) taken.push_back(fmt::format("stage={}", stage));
-  if (other_evaluations && !chosen_evaluation) taken.emplace_back("evaluation=0");
+  if (names_stage) taken.push_back(fmt::format("stage={}", stage));
+  if (names_evaluation) taken.emplace_back("evaluation=0");
   if (taken.empty()) return std::nullopt;
   return fmt::format("taking {}; the run holds others", fmt::join(taken, " and "));
 }
 
-RecordSet::RecordSet(const Run& run) {
+RecordSet::RecordSet(const Run& run) : block_lists_(&run.block_lists) {
   if (run.records.empty()) fail("the run holds no records; its capture ended before any attention");
   for (const auto& [key, record] : run.records) {
     records_.push_back(&record);
@@ -106,6 +111,15 @@ void RecordSet::keep_passes(const std::vector<Pass>& passes) {
 void RecordSet::keep_blocks(const IndexList& blocks) {
   const auto block_of = [](const Record& record) { return record.site.block; };
   keep_numbers(records_, block_of, blocks, "block", "blocks=");
+}
+
+void RecordSet::drop_text_refiners(const IndexList& blocks, const Targets& targets) {
+  const auto is_unasked = [&](const Record* record) {
+    const int block = record->site.block;
+    return kind_of_block(*block_lists_, block) == BlockKind::kTextRefiner && !blocks.names(block) &&
+           !targets.names(block);
+  };
+  if (!std::ranges::all_of(records_, is_unasked)) std::erase_if(records_, is_unasked);
 }
 
 void RecordSet::keep_steps(const IndexList& steps) {
@@ -148,10 +162,13 @@ void RecordSet::keep_row(std::optional<int> row) {
 std::vector<const Record*> find_records(const Run& run, const MetricsQuery& query) {
   RecordSet set(run);
   set.keep_streams(with_stream_advice([&] { return parse_streams(query.streams, run.streams()); }));
-  set.keep_stage(query.sort ? query.stage.value_or(set.records().back()->site.stage) : query.stage);
+  set.keep_stage(query.ranks() ? query.stage.value_or(set.records().back()->site.stage)
+                               : query.stage);
   set.keep_passes(parse_passes(query.passes));
-  set.keep_evaluation(query.sort ? query.evaluation.value_or(0) : query.evaluation);
-  set.keep_blocks(IndexList(query.blocks, "block"));
+  set.keep_evaluation(query.ranks() ? query.evaluation.value_or(0) : query.evaluation);
+  const IndexList blocks = IndexList(query.blocks, "block").numbered(run.block_lists);
+  set.keep_blocks(blocks);
+  if (query.ranks()) set.drop_text_refiners(blocks, {});
   set.keep_heads(IndexList(query.heads, "head"));
   set.keep_steps(IndexList(query.steps, "step"));
   set.keep_row(query.row);
@@ -159,7 +176,7 @@ std::vector<const Record*> find_records(const Run& run, const MetricsQuery& quer
 }
 
 std::optional<std::string> note_defaults(const Run& run, const MetricsQuery& query) {
-  if (!query.sort) return std::nullopt;
+  if (!query.ranks()) return std::nullopt;
   return note_others(run, find_records(run, query).front()->site.stage, query.stage,
                      query.evaluation);
 }

@@ -17,9 +17,9 @@ double pairs_apart(int64_t size, int64_t offset) {
 }
 
 /// The metrics of uniform attention on a grid, and how far a head is from them.
-class Yardstick {
+class UniformBaseline {
  public:
-  explicit Yardstick(const TokenLayout& layout) : layout_(layout) {
+  explicit UniformBaseline(const TokenLayout& layout) : layout_(layout) {
     const auto places = static_cast<double>(layout.frame_tokens());
     for (int64_t down = 1 - layout.rows; down < layout.rows; ++down) {
       for (int64_t across = 1 - layout.columns; across < layout.columns; ++across) {
@@ -80,14 +80,14 @@ std::optional<Role> role_of(Excesses excesses, double threshold) {
   return best == Role::kConditioning && is_mostly_sink ? Role::kSink : best;
 }
 
-Roles::Row label(const Head& head, const Yardstick& yardstick, double threshold) {
-  Roles::Row row{.block = head.block, .head = head.number, .excesses = yardstick.excesses(head)};
+Roles::Row label(const Head& head, const UniformBaseline& baseline, double threshold) {
+  Roles::Row row{.block = head.block, .head = head.number, .excesses = baseline.excesses(head)};
   row.role = role_of(row.excesses, threshold);
   const std::vector<int> steps = head.steps();
   const auto agrees = [&](int step) {
     Head at_step = head;
     std::erase_if(at_step.records, [&](const Record* one) { return one->site.step != step; });
-    return role_of(yardstick.excesses(at_step), threshold) == row.role;
+    return role_of(baseline.excesses(at_step), threshold) == row.role;
   };
   const auto agreeing = static_cast<double>(std::ranges::count_if(steps, agrees));
   row.stability = row.role ? agreeing / static_cast<double>(steps.size()) : kNaN;
@@ -124,9 +124,11 @@ Table Roles::table(std::optional<int> top) const {
     if (!only || row.role == only) cells.push_back(cells_of(row));
   }
   cells.resize(top_count(top, std::ssize(cells)));
-  return Table::of({"block", "head", "role", "stability", "spatial", "temporal", "sink",
-                    "conditioning", "spatial_error", "temporal_error", "window"},
-                   cells);
+  const Table table =
+      Table::of({"block", "head", "role", "stability", "spatial", "temporal", "sink",
+                 "conditioning", "spatial_error", "temporal_error", "window"},
+                cells);
+  return with_block_names(table, remarks.block_lists);
 }
 
 std::string Roles::counts() const {
@@ -160,13 +162,15 @@ Roles find_roles(const Run& run, const RoleOptions& options, const Selection& se
          name_of(set.site().stream));
   }
   const TokenLayout layout = set.narrow_to_grid(Side::kKeys, "a role");
+  const NanHeads unranked = set.unranked_heads();
   set.require_metric(kSpatial);
 
-  const Yardstick yardstick(layout);
+  const UniformBaseline baseline(layout);
   roles.rows.resize(set.size());
-  for_each_head(set, execution, [&](int64_t i) {
+  for_each_index(set.size(), execution, [&](int64_t i) {
     const Head& head = set.heads()[i];
-    roles.rows[i] = label(head, yardstick, options.threshold);
+    roles.rows[i] = label(head, baseline, options.threshold);
+    if (unranked.contains(head.block, head.number)) return;
     roles.rows[i].errors = window_errors(head, layout, options.window_queries);
   });
   sort_by_role(roles.rows);

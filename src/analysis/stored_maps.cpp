@@ -5,6 +5,7 @@
 #include "analysis/recompute.h"
 #include "analysis/weighted_mean.h"
 #include "core/convert.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
 #include "core/text.h"
 #include "store/arrays.h"
@@ -38,13 +39,12 @@ bool has_mean(const HeadSet& set, const std::string& name) {
   });
 }
 
-Tensor one_map(const Run& run, const HeadQuery& query, const std::string& name) {
-  HeadSet set(run, selection_of(query));
+}  // namespace
+
+Tensor one_map(HeadSet set, const std::string& name) {
   narrow_to_map(set, name);
   return stored_map(set, set.heads().front(), name);
 }
-
-}  // namespace
 
 Tensor stored_map(const HeadSet& set, const Head& head, const std::string& name) {
   WeightedMean mean;
@@ -84,21 +84,22 @@ void narrow_to_map(HeadSet& set, const std::string& name) {
 void require_stored_map(const HeadSet& set, const std::string& name) {
   if (has_stored_map(set, name)) return;
   if (set.step_is_chosen() && has_mean(set, name)) {
-    fail(
+    fail<NotCaptured>(
         "the run holds this map only as a mean over steps; leave out the step, or capture with "
         "maps='steps'");
   }
   if (name.starts_with(arrays::kProbePrefix)) {
-    fail("the run has no probe '{}' on {}; it holds {} (capture's probes= records more)",
-         excerpt(name.substr(std::string_view(arrays::kProbePrefix).size())),
-         name_of(set.site().stream), describe_probes(set.run()));
+    fail<NotCaptured>(
+        "the run has no probe '{}' on {}; it holds {} (capture's probes= records more)",
+        excerpt(name.substr(std::string_view(arrays::kProbePrefix).size())),
+        name_of(set.site().stream), describe_probes(set.run()));
   }
   if (has_stored_map(set, arrays::kKeyMap)) {
-    fail(
+    fail<NotCaptured>(
         "the run holds key maps but no query maps here, as an import does; capture with "
         "maps='mean'");
   }
-  fail("the run holds metrics but no maps; capture with maps='mean' or maps='steps'");
+  fail<NotCaptured>("the run holds metrics but no maps; capture with maps='mean' or maps='steps'");
 }
 
 std::vector<std::string> probe_names(const Run& run, Stream stream) {
@@ -126,15 +127,15 @@ std::string describe_probes(const Run& run) {
 }
 
 Tensor key_map(const Run& run, const HeadQuery& query) {
-  return one_map(run, query, arrays::kKeyMap);
+  return one_map({run, selection_of(query)}, arrays::kKeyMap);
 }
 
 Tensor query_map(const Run& run, const HeadQuery& query) {
-  return one_map(run, query, arrays::kQueryMap);
+  return one_map({run, selection_of(query)}, arrays::kQueryMap);
 }
 
 Tensor probe_map(const Run& run, const std::string& name, const HeadQuery& query) {
-  return one_map(run, query, arrays::kProbePrefix + name);
+  return one_map({run, selection_of(query)}, arrays::kProbePrefix + name);
 }
 
 }  // namespace headscope

@@ -12,6 +12,9 @@ namespace headscope {
 /// `name` is that of the array, such as "key_map" or "probe.cat".
 [[nodiscard]] Tensor stored_map(const HeadSet& set, const Head& head, const std::string& name);
 
+/// Of a set of one head. Throws if the run lacks it.
+[[nodiscard]] Tensor one_map(HeadSet set, const std::string& name);
+
 [[nodiscard]] bool has_stored_map(const HeadSet& set, const std::string& name);
 
 /// Throws a UsageError that says how to record the map, unless some head has it.

@@ -3,6 +3,7 @@
 #include "analysis/ranking.h"
 #include "analysis/recompute.h"
 #include "analysis/stored_maps.h"
+#include "analysis/window_zone.h"
 #include "analysis/words.h"
 #include "analysis/zone_ratio.h"
 #include "core/choice.h"
@@ -22,7 +23,7 @@ std::vector<double> stored_ratios(HeadSet& set, const std::string& name, const Z
                                   const Execution& execution) {
   narrow_to_map(set, name);
   std::vector<double> ratios(set.size());
-  for_each_head(set, execution, [&](int64_t i) {
+  for_each_index(set.size(), execution, [&](int64_t i) {
     const Tensor map = stored_map(set, set.heads()[i], name);
     ratios[i] = name == arrays::kKeyMap ? key_ratio(map, zone) : query_ratio(map, zone);
   });
@@ -69,12 +70,13 @@ std::vector<double> ratios_of(HeadSet& set, const std::string& mode,
 }  // namespace
 
 Table ZoneRanking::table(std::optional<int> top) const {
-  return {{"block", "head", "ratio"},
-          top_count(top, std::ssize(ratios)),
-          [ratios = ratios](int64_t index) -> std::vector<Cell> {
-            const HeadValue& row = ratios.at(index);
-            return {int64_t{row.block}, int64_t{row.head}, row.value};
-          }};
+  const Table table = {{"block", "head", "ratio"},
+                       top_count(top, std::ssize(ratios)),
+                       [ratios = ratios](int64_t index) -> std::vector<Cell> {
+                         const HeadValue& row = ratios.at(index);
+                         return {int64_t{row.block}, int64_t{row.head}, row.value};
+                       }};
+  return with_block_names(table, remarks.block_lists);
 }
 
 ZoneRanking rank_zone(const Run& run, const ZoneMask& mask, const ZoneOptions& options,
@@ -84,22 +86,27 @@ ZoneRanking rank_zone(const Run& run, const ZoneMask& mask, const ZoneOptions& o
   if (options.word && (mode == "key_mass" || mode == "within")) {
     fail("a word counts where its queries are, so it needs mode='query_mass'");
   }
-  HeadSet set(run, selection, preferred_streams(options, mode));
+  HeadSet set = heads_for_zone(run, mask, options.word ? on_words(run, selection) : selection,
+                               preferred_streams(options, mode));
   const std::string purpose = "the mode " + mode;
   TokenLayout layout;
   if (mode != "query_mass") layout = set.narrow_to_grid(Side::kKeys, purpose);
   if (mode != "key_mass") layout = set.narrow_to_grid(Side::kQueries, purpose);
 
-  ZoneRanking ranking{.mode = mode, .zone = make_zone(mask, layout)};
+  ZoneRanking ranking{.mode = mode, .zone = zone_of(set, mask, layout)};
   const std::vector<double> ratios = ratios_of(set, mode, options.word, ranking.zone, execution);
+  const NanHeads unranked = set.unranked_heads();
   for (int64_t i = 0; i < set.size(); ++i) {
-    ranking.ratios.push_back({set.heads()[i].block, set.heads()[i].number, ratios[i]});
+    const Head& head = set.heads()[i];
+    if (unranked.contains(head.block, head.number)) continue;
+    ranking.ratios.push_back({head.block, head.number, ratios[i]});
   }
   rank_heads(ranking.ratios, [](const HeadValue& row) { return row.value; });
 
   ranking.remarks = set.remarks();
   std::vector<std::string>& notes = ranking.remarks.notes;
   notes.insert(notes.end(), ranking.zone.notes.begin(), ranking.zone.notes.end());
+  note_shifting(set, notes);
   if (options.word) ranking.remarks.caption += ", word " + excerpt(parse_word(*options.word).name);
   if (!mask.aggregate_time) ranking.remarks.caption += ", frame 0";
   if (run.sample && std::isnan(ranking.ratios.front().value)) {

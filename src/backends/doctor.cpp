@@ -1,143 +1,165 @@
-// Checks the native engines on this machine.
-#include <cmath>
-#include <random>
+#include "backends/doctor.h"
 
-#include "core/convert.h"
+#include <algorithm>
+#include <ostream>
+#include <set>
+
 #include "core/fail.h"
-#include "core/numbers.h"
 #include "core/thread_team.h"
-#include "headscope/backends.h"
 #include "headscope/version.h"
-#include "kernels/cuda/job.h"
 
 namespace headscope {
 namespace {
 
-constexpr double kProfileTolerance = 1e-4;
-
-/// Between them they reach every kernel, whole and ragged tiles, and both kinds of mask.
-struct CheckCase {
-  TokenLayout layout;
-  std::optional<DType> mask = {};
-  std::optional<int64_t> sample = {};
-};
-
-const std::array<CheckCase, 3> kCheckCases = {
-    {{{3, 9, 19, 1, 6}}, {{2, 5, 14, 0, 3}, DType::kBool}, {{3, 4, 8}, DType::kFloat32, 40}}};
-
-Tensor noise(const Shape& shape, DType dtype, std::mt19937& random) {
-  const Tensor values(DType::kFloat32, shape);
-  std::normal_distribution<float> normal;
-  for (float& value : values.values<float>()) {
-    value = normal(random);
-  }
-  if (dtype != DType::kBool) return convert(values, dtype);
-  Tensor keeps(DType::kBool, shape);
-  std::transform(values.values<float>().begin(), values.values<float>().end(),
-                 keeps.values<bool>().begin(), [](float value) { return value > -0.5F; });
-  return keeps;
+/// A few roundings of the dtype. Wider ones allow for TF32.
+double tolerance_of(DType dtype) {
+  if (dtype == DType::kBFloat16) return 2e-2;
+  return dtype == DType::kFloat16 ? 3e-3 : 1e-3;
 }
 
-/// Relative above 1, after both are multiplied by `factor`. Infinite if only one is NaN.
-double largest_error(const Tensor& actual, const Tensor& expected, float factor = 1) {
-  const Tensor got = convert(actual, DType::kFloat32, factor);
-  const Tensor wanted = convert(expected, DType::kFloat32, factor);
-  const std::span<const float> values = got.values<const float>();
-  double largest = 0;
-  for (size_t i = 0; const float want : wanted.values<const float>()) {
-    const float value = values[i++];
-    if (std::isnan(value) != std::isnan(want)) return kInfinity;
-    largest = std::fmax(largest, std::abs(value - want) / std::max(1.0F, std::abs(want)));
-  }
-  return largest;
+bool is_about_machine(const Finding& finding) {
+  return finding.test_case == kMachineCase;
 }
 
-double profile_error(const Profile& actual, const Profile& expected) {
-  const auto keys = static_cast<float>(expected.key_map.shape().back());
-  return std::max({largest_error(actual.metrics, expected.metrics),
-                   largest_error(actual.key_map, expected.key_map, keys),
-                   largest_error(actual.query_map, expected.query_map),
-                   largest_error(actual.probes.at("some"), expected.probes.at("some"))});
+Finding machine_finding(std::string part, std::string status, std::string detail) {
+  return {std::string(kMachineCase), std::move(part), std::move(status), std::move(detail)};
 }
 
-double check_case(const CheckCase& spec, DType dtype, int64_t head_size, Engine engine,
-                  int device) {
-  std::mt19937 random(0);
-  const int64_t tokens = spec.layout.tokens();
-  const Shape shape = {1, tokens, tokens > 200 ? 1 : 2, head_size};
-  const std::array<Tensor, 4> tensors = {
-      noise(shape, dtype, random), noise(shape, dtype, random), noise(shape, dtype, random),
-      noise({tokens, tokens}, spec.mask.value_or(DType::kBool), random)};
-  AttentionInput input{tensors[0].view(), tensors[1].view(), tensors[2].view()};
-  if (spec.mask) input.mask = tensors[3].view();
-  const ProfileOptions options = {.layout = spec.layout,
-                                  .sample = spec.sample,
-                                  .probes = {{"some", IndexList("3,10-80", "key")}}};
-  const auto run = [&](bool with_output) -> AttentionWithProfile {
-    if (engine == Engine::kCuda)
-      return cuda::run_from_host({&input, 1}, options, with_output, device);
-    if (with_output) return attention_with_profile(input, options, {}, engine);
-    return {{}, profile(input, options, {}, engine)};
-  };
-
-  const auto expected = attention_with_profile(input, options, {}, Engine::kReference);
-  const AttentionWithProfile fused = run(true);
-  const double error = std::max(profile_error(fused.profile, expected.profile),
-                                profile_error(run(false).profile, expected.profile));
-  const double output_error = largest_error(fused.output, expected.output);
-  const double rounding = dtype == DType::kBFloat16 ? 0x1p-7 : 0x1p-10;
-  if (error > kProfileTolerance || output_error > rounding) {
-    fail<Error>("at {}, {}, head size {}, the profile is off by {:.2g} and the output by {:.2g}",
-                spec.layout.describe(), name_of(dtype), head_size, error, output_error);
-  }
-  return error;
-}
-
-std::vector<Cell> checked_row(const std::string& part, const std::string& detail, Engine engine,
-                              int device) {
+Finding examine_engine(const std::string& part, const std::string& detail, Engine engine,
+                       int device) {
   try {
     const double error = check_engine(engine, device);
-    return {part, "ok", fmt::format("{}; largest error {:.1e}", detail, error)};
+    return machine_finding(part, "ok", fmt::format("{}; largest error {:.1e}", detail, error));
   } catch (const std::exception& error) {
-    return {part, "FAILED", fmt::format("{}; {}", detail, error.what())};
+    return machine_finding(part, "FAILED", fmt::format("{}; {}", detail, error.what()));
+  }
+}
+
+void judge(const std::variant<Measurement, std::string>& outcome, DType dtype, Finding& finding) {
+  if (const auto* message = std::get_if<std::string>(&outcome)) {
+    finding.status = "FAILED";
+    finding.note = message->substr(0, message->find('\n'));
+    return;
+  }
+  const auto& measured = std::get<Measurement>(outcome);
+  finding.status = measured.error <= tolerance_of(dtype) ? "ok" : "WRONG";  // NaN is wrong.
+  finding.error = measured.error;
+  finding.milliseconds = 1e3 * measured.seconds;
+}
+
+template <typename T>
+Cell cell_or_missing(const std::optional<T>& value) {
+  return value ? Cell(*value) : Cell();
+}
+
+std::string line_for_people(const Finding& finding) {
+  std::string line = fmt::format("{:16}{:8}", finding.subject, finding.status);
+  if (finding.error) line += fmt::format("error {:.1e}", *finding.error);
+  if (finding.milliseconds) line += fmt::format("{:9.2f} ms  ", *finding.milliseconds);
+  line += finding.note.value_or("");
+  return line.substr(0, line.find_last_not_of(' ') + 1);
+}
+
+/// The machine, then each case under its name, and then each refusal once.
+void write_for_people(const std::vector<Finding>& findings, std::ostream& out) {
+  std::string_view heading = kMachineCase;
+  std::set<std::string> refusals;
+  for (const Finding& finding : findings) {
+    if (finding.status == "refused") {
+      refusals.insert(fmt::format("{:16}{}", finding.subject, finding.note.value_or("")));
+      continue;
+    }
+    if (finding.test_case != heading) {
+      heading = finding.test_case;
+      out << '\n' << heading << '\n';
+    }
+    out << (is_about_machine(finding) ? "" : "  ") << line_for_people(finding) << '\n';
+  }
+  if (!refusals.empty()) out << "\nRefused, for some cases or all\n";
+  for (const std::string& line : refusals) {
+    out << "  " << line << '\n';
   }
 }
 
 }  // namespace
 
-double check_engine(Engine engine, int device) {
-  double largest = 0;
-  for (const DType dtype : {DType::kBFloat16, DType::kFloat16}) {
-    for (const int64_t head_size : {64, 128}) {
-      for (const CheckCase& spec : kCheckCases) {
-        largest = std::max(largest, check_case(spec, dtype, head_size, engine, device));
-      }
+std::vector<Finding> examine_backends(const std::string& test_case, const Platform& platform,
+                                      const CallKind& call, const RunBackend& run) {
+  const Choice automatic = choose_backend("auto", platform, call);
+  std::vector<Finding> findings;
+  for (size_t i = 0; i < kBackendNames.size(); ++i) {
+    const auto backend = static_cast<Backend>(i);
+    if (backend == Backend::kReference || !has_attention_like(backend, call)) continue;
+    const std::optional<std::string> reason = refusal(backend, platform, call);
+    Finding finding = {test_case, std::string(kBackendNames[i]), "refused", reason};
+    if (backend == automatic.backend) {
+      finding.note = "auto picks it" + (automatic.reason.empty() ? "" : ", as " + automatic.reason);
     }
+    if (!reason) judge(run(backend), call.dtype, finding);
+    findings.push_back(std::move(finding));
   }
-  return largest;
+  return findings;
 }
 
-Table examine_machine() {
+std::vector<Finding> examine_engines() {
   const GpuSurvey survey = survey_gpus();
   const std::string cuda = survey.built_with.empty() ? "no CUDA" : "CUDA " + survey.built_with;
   const std::string cpu =
       fmt::format("{}, {} threads", cpu_instruction_set(), resolve_thread_count(0));
-  std::vector<std::vector<Cell>> rows = {
-      {"headscope", "ok", fmt::format("{}, built with {}", kVersion, cuda)},
-      checked_row("cpu engine", cpu, Engine::kCpu, 0)};
-  if (survey.fault) rows.push_back({"cuda engine", "absent", *survey.fault});
+  std::vector<Finding> findings = {
+      machine_finding("headscope", "ok", fmt::format("{}, built with {}", kVersion, cuda)),
+      examine_engine("cpu engine", cpu, Engine::kCpu, 0)};
+  if (survey.built_with.empty()) {
+    findings.push_back(machine_finding("cuda engine", "absent", std::string(kWithoutCudaAdvice)));
+  } else if (survey.fault) {
+    findings.push_back(machine_finding("cuda engine", "absent", *survey.fault));
+  }
   for (int device = 0; device < std::ssize(survey.gpus); ++device) {
     const Gpu& gpu = survey.gpus[device];
     const std::string part = fmt::format("cuda engine {}", device);
     const std::string detail =
         fmt::format("{}, {}, driver for CUDA {}", gpu.name, format_size(gpu.memory), survey.driver);
     if (const auto reason = refusal(Backend::kCuda, {"cuda", gpu.capability}, {})) {
-      rows.push_back({part, "absent", fmt::format("{}; it {}", detail, *reason)});
+      findings.push_back(
+          machine_finding(part, "absent", fmt::format("{}; it {}", detail, *reason)));
     } else {
-      rows.push_back(checked_row(part, detail, Engine::kCuda, device));
+      findings.push_back(examine_engine(part, detail, Engine::kCuda, device));
     }
   }
-  return Table::of({"part", "status", "detail"}, std::move(rows));
+  return findings;
+}
+
+Table table_of(const std::vector<Finding>& findings) {
+  std::vector<std::vector<Cell>> rows;
+  if (std::all_of(findings.begin(), findings.end(), is_about_machine)) {
+    for (const Finding& finding : findings) {
+      rows.push_back({finding.subject, finding.status, cell_or_missing(finding.note)});
+    }
+    return Table::of({"part", "status", "detail"}, std::move(rows));
+  }
+  for (const Finding& finding : findings) {
+    rows.push_back({finding.test_case, finding.subject, finding.status,
+                    cell_or_missing(finding.error), cell_or_missing(finding.milliseconds),
+                    cell_or_missing(finding.note)});
+  }
+  return Table::of({"case", "backend", "status", "error", "ms", "note"}, std::move(rows));
+}
+
+Table examine_machine() {
+  return table_of(examine_engines());
+}
+
+void report_findings(const std::vector<Finding>& findings, TableFormat format, std::ostream& out) {
+  if (format == TableFormat::kText) {
+    write_for_people(findings, out);
+  } else {
+    write_table(table_of(findings), format, out);
+  }
+  for (const Finding& finding : findings) {
+    if (finding.status != "FAILED" && finding.status != "WRONG") continue;
+    if (is_about_machine(finding)) fail<Error>("the {} failed", finding.subject);
+    fail<Error>("the backend '{}' failed on {}", finding.subject, finding.test_case);
+  }
 }
 
 }  // namespace headscope

@@ -1,28 +1,22 @@
 #include <algorithm>
 
 #include "core/choice.h"
+#include "core/numbers.h"
 #include "headscope/backends.h"
+#include "kernels/refusal.h"
 
 namespace headscope {
 namespace {
 
-using Refusal = std::optional<std::string>;
-
 constexpr int kEngineCount = 4;
+
+// Any other backend has only full attention.
+constexpr std::array kNeighborhoodOnly = {Backend::kNatten, Backend::kCuteDsl,
+                                          Backend::kComfyKitchen};
+constexpr std::array kFullAndNeighborhood = {Backend::kCpu, Backend::kReference, Backend::kTorch};
 
 std::string_view name_of(Backend backend) {
   return kBackendNames.at(static_cast<size_t>(backend));
-}
-
-Refusal unless(bool holds, std::string reason) {
-  return holds ? Refusal() : std::move(reason);
-}
-
-Refusal first_of(std::initializer_list<Refusal> refusals) {
-  for (const Refusal& one : refusals) {
-    if (one) return one;
-  }
-  return {};
 }
 
 Refusal needs_device(const Platform& platform, std::string_view device, std::string_view where) {
@@ -44,32 +38,18 @@ Refusal needs_nvidia(const Platform& platform, int lowest, int highest = 99) {
                                       platform.capability % 10))});
 }
 
-Refusal needs_one_dtype(const CallKind& call) {
-  return unless(!call.mixes_dtypes, "needs q, k and v of one dtype");
-}
-
-Refusal needs_16_bits(const CallKind& call) {
-  return first_of({unless(size_of(call.dtype) == 2,
-                          fmt::format("takes float16 or bfloat16, not {}", name_of(call.dtype))),
-                   needs_one_dtype(call)});
-}
-
-Refusal needs_head_size(const CallKind& call, int64_t largest) {
-  return first_of({unless(call.head_size % 8 == 0 && call.head_size <= largest,
-                          fmt::format("takes head sizes up to {} in steps of 8, not {}", largest,
-                                      call.head_size)),
-                   unless(call.value_size == call.head_size, "needs v of the head size of q")});
-}
-
 Refusal needs_no_mask(const CallKind& call) {
-  return first_of({unless(!call.mask, "takes no mask"),
-                   unless(!call.causal || call.is_square,
-                          "takes no mask, which causal is with unequal queries and keys")});
+  if (call.mask) return RefusalReason{.phrase = "takes no mask", .is_for_mask = true};
+  if (!call.causal || call.is_square) return {};
+  return RefusalReason{.phrase = "takes no mask, which causal is with unequal queries and keys",
+                       .is_for_mask = true};
 }
 
 Refusal sdpa_kernel_refusal(Backend backend, const Platform& platform, const CallKind& call) {
   const bool on_gpu = platform.device == "cuda" || platform.device == "rocm";
-  if (platform.device == "mps") return "cannot be chosen on mps, where PyTorch ignores the choice";
+  if (platform.device == "mps") {
+    return refused("cannot be chosen on mps, where PyTorch ignores the choice");
+  }
   if (backend == Backend::kSdpaMath) return {};
   if (backend == Backend::kSdpaFlash && platform.device == "cpu") {
     return unless(call.value_size == call.head_size, "needs v of the head size of q");
@@ -80,7 +60,7 @@ Refusal sdpa_kernel_refusal(Backend backend, const Platform& platform, const Cal
          unless(platform.packages.contains("torch.cudnn"), "is not in this build of PyTorch"),
          needs_16_bits(call), needs_head_size(call, platform.capability == 90 ? 256 : 128)});
   }
-  if (!on_gpu) return fmt::format("needs tensors on a GPU, not on {}", platform.device);
+  if (!on_gpu) return refused(fmt::format("needs tensors on a GPU, not on {}", platform.device));
   if (backend == Backend::kSdpaEfficient) {
     const bool lacks_bfloat16 = platform.device == "cuda" && platform.capability < 80;
     return first_of({unless(call.dtype != DType::kFloat64, "takes no float64"),
@@ -95,7 +75,31 @@ Refusal sdpa_kernel_refusal(Backend backend, const Platform& platform, const Cal
        needs_no_mask(call), needs_16_bits(call)});
 }
 
+/// On a GPU this backend is the package's CUDA kernel alone, with the limits of version 0.2.31.
+/// Left to itself, the package gives other calls to plain PyTorch without a word.
+Refusal comfy_kitchen_refusal(const Platform& platform, const CallKind& call,
+                              const WindowKind& window) {
+  const Refusal without_package =
+      needs_package(platform, "comfy_kitchen", "comfy-kitchen 0.2.31 or later");
+  if (platform.device == "cpu") {
+    return first_of({without_package, needs_one_dtype(call),
+                     unless(call.dtype != DType::kFloat64, "takes no float64")});
+  }
+  constexpr int64_t kMaxBlocks = 65535;  // Of a launch's second and third axes.
+  return first_of(
+      {needs_nvidia(platform, 8), without_package,
+       unless(platform.packages.contains("comfy_kitchen.cuda"),
+              "has no CUDA kernels here: they need a PyTorch for CUDA 13 or later, and must not be "
+              "disabled"),
+       needs_16_bits(call),
+       unless(call.head_size % 16 == 0 && call.head_size <= 64,
+              fmt::format("takes head sizes up to 64 in steps of 16, not {}", call.head_size)),
+       unless(window.lines <= kMaxBlocks, "takes at most 65535 frames x rows"),
+       unless(window.batch_heads <= kMaxBlocks, "takes at most 65535 batch rows x heads")});
+}
+
 Refusal window_refusal(Backend backend, const Platform& platform, const CallKind& call) {
+  if (backend == Backend::kComfyKitchen) return comfy_kitchen_refusal(platform, call, *call.window);
   if (backend == Backend::kNatten) {
     return first_of(
         {needs_device(platform, "cuda", "an NVIDIA GPU"),
@@ -103,7 +107,6 @@ Refusal window_refusal(Backend backend, const Platform& platform, const CallKind
          unless(call.dtype != DType::kFloat64, "takes no float64"), needs_head_size(call, 256),
          unless(call.window->shortest_side > 1, "needs a window of 2 or more each way")});
   }
-  if (backend != Backend::kCuteDsl) return "has no neighborhood attention";
   return first_of(
       {needs_nvidia(platform, 10, 10), needs_package(platform, "ltx_kernels.vae", "ltx-kernels"),
        unless(call.dtype == DType::kBFloat16 && call.head_size == 64,
@@ -112,13 +115,48 @@ Refusal window_refusal(Backend backend, const Platform& platform, const CallKind
        unless(call.window->has_key_bound, "needs key_bound=, for its softmax")});
 }
 
+Refusal refusal_by(Backend backend, const Platform& platform, const CallKind& call) {
+  if (!has_attention_like(backend, call)) {
+    return refused(call.window ? "has no neighborhood attention"
+                               : "has only neighborhood attention");
+  }
+  if (contains(kNeighborhoodOnly, backend)) return window_refusal(backend, platform, call);
+  Refusal without_torch = needs_package(platform, "torch", "torch");
+  switch (backend) {
+    case Backend::kCpu:
+    case Backend::kReference: return needs_device(platform, "cpu", "the CPU");
+    case Backend::kCuda:
+      return first_of(
+          {needs_nvidia(platform, 8), needs_cuda_coverage(call),
+           unless(!platform.cuda_fault, "cannot run, as " + platform.cuda_fault.value_or(""))});
+    case Backend::kTorch: return without_torch;
+    case Backend::kFlash3:
+      return first_of({needs_nvidia(platform, 8, 9),
+                       needs_package(platform, "flash_attn_interface", "flash-attn-3"),
+                       needs_no_mask(call), needs_16_bits(call), needs_head_size(call, 256)});
+    case Backend::kFlash4:
+      return first_of({needs_nvidia(platform, 8, 12),
+                       needs_package(platform, "flash_attn.cute", "flash-attn-4"),
+                       needs_no_mask(call), needs_16_bits(call),
+                       needs_head_size(call, platform.capability / 10 == 9 ? 256 : 128)});
+    case Backend::kMpsSdpa:
+      return first_of({needs_device(platform, "mps", "an Apple GPU"),
+                       needs_package(platform, "mps_sdpa", "mps-sdpa"), needs_one_dtype(call)});
+    case Backend::kSdpa: return first_of({without_torch, needs_one_dtype(call)});
+    default:
+      return first_of(
+          {without_torch, sdpa_kernel_refusal(backend, platform, call), needs_one_dtype(call)});
+  }
+}
+
 /// FlashAttention 4 also runs on capability 8 and 12, but is not known to be faster there.
 std::vector<Backend> preferred_backends(const Platform& platform, const CallKind& call) {
   if (platform.device == "cpu") return {Backend::kCpu};
   if (call.window) {
     if (platform.device != "cuda") return {Backend::kTorch};
-    if (platform.capability / 10 != 10) return {Backend::kNatten, Backend::kTorch};
-    return {Backend::kCuteDsl, Backend::kNatten, Backend::kTorch};
+    std::vector<Backend> backends = {Backend::kNatten, Backend::kComfyKitchen, Backend::kTorch};
+    if (platform.capability / 10 == 10) backends.insert(backends.begin(), Backend::kCuteDsl);
+    return backends;
   }
   if (platform.device == "mps") return {Backend::kMpsSdpa, Backend::kSdpa, Backend::kTorch};
   const int major = platform.device == "cuda" ? platform.capability / 10 : 0;
@@ -141,80 +179,27 @@ Choice choose_among(const std::string& name, std::vector<Backend> candidates,
     candidates = {static_cast<Backend>(index_of(kBackendNames, name).value())};
   }
   std::vector<std::string> reasons;
+  bool is_for_mask = false;
   for (const Backend backend : candidates) {
-    const Refusal reason = refusal(backend, platform, call);
+    const Refusal reason = refusal_by(backend, platform, call);
     if (!reason) return {backend, fmt::format("{}", fmt::join(reasons, "; "))};
-    reasons.push_back(fmt::format("'{}' {}", name_of(backend), *reason));
+    reasons.push_back(fmt::format("'{}' {}", name_of(backend), reason->phrase));
+    is_for_mask = is_for_mask || reason->is_for_mask;
   }
+  if (is_for_mask) fail<MaskRefusal>("{}", fmt::join(reasons, "; "));
   fail("{}", fmt::join(reasons, "; "));
 }
 
 }  // namespace
 
-CallKind CallKind::of(const AttentionInput& input) {
-  const DType dtype = input.q.dtype;
-  return {.dtype = dtype,
-          .mixes_dtypes = input.k.dtype != dtype || (input.v && input.v->dtype != dtype),
-          .head_size = input.head_size(),
-          .value_size = input.v ? input.value_size() : input.head_size(),
-          .mask = input.mask ? std::optional(input.mask->dtype) : std::nullopt,
-          .causal = input.causal,
-          .is_square = input.queries() == input.keys(),
-          .batch = input.batch()};
+bool has_attention_like(Backend backend, const CallKind& call) {
+  if (contains(kNeighborhoodOnly, backend)) return call.window.has_value();
+  return !call.window || contains(kFullAndNeighborhood, backend);
 }
 
-CallKind CallKind::of(const NeighborhoodInput& input) {
-  const Shape& shape = input.q.shape;
-  const auto [frames, rows, columns] = input.kernel;
-  return {.dtype = input.q.dtype,
-          .mixes_dtypes = input.k.dtype != input.q.dtype || input.v.dtype != input.q.dtype,
-          .head_size = shape[5],
-          .value_size = shape[5],
-          .window = WindowKind{std::min({frames, rows, columns, shape[1], shape[2], shape[3]})}};
-}
-
-Refusal cuda_coverage_gap(const CallKind& call) {
-  constexpr int64_t kMaxBatch = 65535;  // Of a launch's third axis.
-  return first_of({needs_16_bits(call),
-                   unless(call.head_size == 64 || call.head_size == 128,
-                          fmt::format("takes head sizes 64 and 128, not {}", call.head_size)),
-                   needs_head_size(call, 128),
-                   unless(call.mask != DType::kFloat64, "takes no float64 mask"),
-                   unless(call.batch <= kMaxBatch, "takes at most 65535 batch rows")});
-}
-
-Refusal refusal(Backend backend, const Platform& platform, const CallKind& call) {
-  Refusal without_torch = needs_package(platform, "torch", "torch");
-  const bool takes_both =
-      backend == Backend::kCpu || backend == Backend::kReference || backend == Backend::kTorch;
-  if (call.window && !takes_both) return window_refusal(backend, platform, call);
-  switch (backend) {
-    case Backend::kNatten:
-    case Backend::kCuteDsl: return "has only neighborhood attention";
-    case Backend::kCpu:
-    case Backend::kReference: return needs_device(platform, "cpu", "the CPU");
-    case Backend::kCuda:
-      return first_of(
-          {needs_nvidia(platform, 8), cuda_coverage_gap(call),
-           unless(!platform.cuda_fault, "cannot run, as " + platform.cuda_fault.value_or(""))});
-    case Backend::kTorch: return without_torch;
-    case Backend::kFlash3:
-      return first_of({needs_nvidia(platform, 8, 9),
-                       needs_package(platform, "flash_attn_interface", "flash-attn-3"),
-                       needs_no_mask(call), needs_16_bits(call), needs_head_size(call, 256)});
-    case Backend::kFlash4:
-      return first_of({needs_nvidia(platform, 8, 12),
-                       needs_package(platform, "flash_attn.cute", "flash-attn-4"),
-                       needs_no_mask(call), needs_16_bits(call),
-                       needs_head_size(call, platform.capability / 10 == 9 ? 256 : 128)});
-    case Backend::kMpsSdpa:
-      return first_of({needs_device(platform, "mps", "an Apple GPU"),
-                       needs_package(platform, "mps_sdpa", "mps-sdpa"), needs_one_dtype(call)});
-    case Backend::kSdpa: return first_of({without_torch, needs_one_dtype(call)});
-    default:
-      return first_of(
-          {without_torch, sdpa_kernel_refusal(backend, platform, call), needs_one_dtype(call)});
-  }
+std::optional<std::string> refusal(Backend backend, const Platform& platform,
+                                   const CallKind& call) {
+  return phrase_of(refusal_by(backend, platform, call));
 }
 
 std::string parse_backend_name(std::string_view name) {

@@ -19,7 +19,8 @@ void bind_tables(nb::module_& module) {
         return text.str();
       });
   nb::class_<Remarks>(module, "Remarks")
-      .def_ro("caption", &Remarks::caption)
+      .def_rw("caption", &Remarks::caption)
+      .def_rw("stream", &Remarks::stream)
       .def_ro("notes", &Remarks::notes);
   nb::class_<Selection>(module, "Selection")
       .def(nb::init<>())
@@ -46,10 +47,7 @@ void bind_comparisons(nb::module_& module) {
       .def_ro("b", &Comparison::b)
       .def_ro("remarks", &Comparison::remarks)
       .def("table", &Comparison::table, nb::arg("top").none());
-  module.def("compare", [](const Run& a, const Run& b, std::string_view metric,
-                           std::string_view mode, const Selection& selection) {
-    return compare(a, b, parse_metric(metric), mode, selection);
-  });
+  module.def("compare", &compare_column);
 
   nb::class_<CandidateOptions>(module, "CandidateOptions")
       .def(nb::init<>())
@@ -65,11 +63,6 @@ void bind_comparisons(nb::module_& module) {
 }
 
 void bind_zones(nb::module_& module) {
-  nb::class_<Clip>(module, "Clip").def(nb::new_([](int64_t frames, const nb::callable& read) {
-    return Clip{frames, [read](int64_t index) { return copy_to_tensor(read(index), "a frame"); }};
-  }));
-  module.def("open_clip", &open_clip);
-
   nb::class_<ZoneMask>(module, "ZoneMask")
       .def(nb::init<>())
       .def("use_clip", [](ZoneMask& mask, const Clip& clip) { mask.shape = clip; })
@@ -81,6 +74,7 @@ void bind_zones(nb::module_& module) {
           nb::arg("edges"), nb::arg("frame_size").none())
       .def_rw("threshold", &ZoneMask::threshold)
       .def_rw("invert", &ZoneMask::invert)
+      .def_rw("is_soft", &ZoneMask::is_soft)
       .def_rw("aggregate_time", &ZoneMask::aggregate_time);
   nb::class_<ZoneOptions>(module, "ZoneOptions")
       .def(nb::init<>())

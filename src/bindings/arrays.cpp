@@ -85,6 +85,12 @@ Tensor copy_to_tensor(nb::handle source, std::string_view name) {
   return copy;
 }
 
+Tensor shared_with(const Floats& array) {
+  const std::shared_ptr<std::byte> data(std::make_shared<Floats>(array),
+                                        reinterpret_cast<std::byte*>(array.data()));
+  return {DType::kFloat32, Shape(array.shape_ptr(), array.shape_ptr() + array.ndim()), data};
+}
+
 nb::object swap_progress(nb::object report) {
   PyObject* before =
       std::exchange(progress_report, report.is_none() ? nullptr : report.release().ptr());

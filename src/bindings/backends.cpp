@@ -3,7 +3,8 @@
 #include <nanobind/stl/set.h>
 
 #include "bindings/bindings.h"
-#include "kernels/cuda/job.h"
+#include "cli/command.h"
+#include "core/paths.h"
 #include "store/file.h"
 
 namespace headscope::bindings {
@@ -23,6 +24,8 @@ void bind_selection(nb::module_& module) {
   nb::class_<Choice>(module, "Choice")
       .def_ro("backend", &Choice::backend)
       .def_ro("reason", &Choice::reason);
+  const nb::exception<MaskRefusal> mask_refusal(module, "MaskRefusal", module.attr("Error"));
+  mask_refusal.attr("__doc__") = "The backend that was named takes no mask.";
   module.def("refusal", &refusal);
   module.def("cuda_coverage_gap", &cuda_coverage_gap);
   module.def("choose_backend", &choose_backend);
@@ -42,38 +45,70 @@ void bind_machine(nb::module_& module) {
       .def_ro("built_with", &GpuSurvey::built_with)
       .def_ro("driver", &GpuSurvey::driver)
       .def_ro("fault", &GpuSurvey::fault);
+  module.attr("WITHOUT_CUDA_ADVICE") = std::string(kWithoutCudaAdvice);
   module.def("check_cuda", [](int device) { return check_engine(Engine::kCuda, device); });
-  module.def("examine_machine", [] { return to_dicts(examine_machine()); });
   module.def("cache_folder", &cache_folder);
 }
 
-void bind_cuda_job(nb::module_& module) {
-  using cuda::Job;
-  using Results = nb::ndarray<float, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-  // Memory and streams cross as addresses. So may another launcher, which the tests give.
-  const auto launch = [](const Job& job, std::array<uintptr_t, 4> buffers, int device,
-                         uintptr_t stream, uintptr_t launcher) {
-    const auto [indices, scratch, results, output] = buffers;
-    job.launch(
-        {reinterpret_cast<const int32_t*>(indices), reinterpret_cast<float*>(scratch),
-         reinterpret_cast<float*>(results), reinterpret_cast<void*>(output), device,
-         reinterpret_cast<void*>(stream)},
-        launcher != 0 ? reinterpret_cast<cuda::Launcher>(launcher) : headscope_launch_kernels);
+/// From a row of `table_of`, as a dict.
+Finding finding_of(nb::handle row) {
+  const auto text = [&](const char* key) { return nb::cast<std::string>(row[key]); };
+  const auto number = [&](const char* key) {
+    return nb::cast<std::optional<double>>(row.attr("get")(key));
   };
-  nb::class_<Job>(module, "CudaJob")
-      .def(nb::new_(
-               [](const std::vector<Call>& slices, const std::optional<ProfileOptions>& options) {
-                 return Job(inputs_of(slices, false), options);
-               }),
-           "slices"_a, "options"_a.none())
-      .def_prop_ro("indices", &Job::indices)
-      .def_prop_ro("scratch_floats", &Job::scratch_floats)
-      .def_prop_ro("result_floats", &Job::result_floats)
-      .def("launch", launch)
-      .def("finish", [](const Job& job, const Results& results) {
-        const nb::gil_scoped_release release;
-        return job.finish({results.data(), results.size()});
-      });
+  return {.test_case = text("case"),
+          .subject = text("backend"),
+          .status = text("status"),
+          .note = nb::cast<std::optional<std::string>>(row["note"]),
+          .error = number("error"),
+          .milliseconds = number("ms")};
+}
+
+/// An Error in Python is a wrong call of the command.
+std::vector<Finding> findings_from(const nb::callable& check, const cli::BackendCases& cases) {
+  std::vector<Finding> findings;
+  try {
+    for (const nb::handle row : check(cases)) {
+      findings.push_back(finding_of(row));
+    }
+  } catch (const nb::python_error& error) {
+    if (!error.matches(nb::module_::import_("headscope._core").attr("Error"))) throw;
+    throw UsageError(nb::str(error.value()).c_str());
+  }
+  return findings;
+}
+
+int run_command(const std::vector<nb::bytes>& words, const std::optional<nb::callable>& check) {
+  std::vector<std::string> arguments;
+  arguments.reserve(words.size());
+  for (const nb::bytes& word : words) {
+    arguments.emplace_back(word.c_str(), word.size());
+  }
+  if (!check) return cli::run(arguments);
+  return cli::run(arguments, {},
+                  [&](const cli::BackendCases& cases) { return findings_from(*check, cases); });
+}
+
+void bind_doctor(nb::module_& module) {
+  nb::class_<Measurement>(module, "Measurement")
+      .def(nb::init<double, double>(), "error"_a, "seconds"_a);
+  nb::class_<cli::BackendCases>(module, "BackendCases")
+      .def_ro("device", &cli::BackendCases::device)
+      .def_ro("tokens", &cli::BackendCases::tokens)
+      .def_prop_ro("run",
+                   [](const cli::BackendCases& cases) {
+                     return cases.run ? std::optional(path_from_utf8(*cases.run)) : std::nullopt;
+                   })
+      .def_ro("head", &cli::BackendCases::head)
+      .def_ro("step", &cli::BackendCases::step)
+      .def_ro("row", &cli::BackendCases::row)
+      .def_ro("dtype", &cli::BackendCases::dtype);
+  module.attr("MACHINE_CASE") = kMachineCase;
+  module.def("examine_backends", [](const std::string& test_case, const Platform& platform,
+                                    const CallKind& call, const RunBackend& run) {
+    return to_dicts(table_of(examine_backends(test_case, platform, call, run)));
+  });
+  module.def("run_command", &run_command, "words"_a, "check_backends"_a = nb::none());
 }
 
 }  // namespace
@@ -81,7 +116,7 @@ void bind_cuda_job(nb::module_& module) {
 void bind_backends(nb::module_& module) {
   bind_selection(module);
   bind_machine(module);
-  bind_cuda_job(module);
+  bind_doctor(module);
 }
 
 }  // namespace headscope::bindings

@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "headscope/attention.h"
+#include "headscope/site.h"
 #include "headscope/table.h"
 
 namespace headscope::bindings {
@@ -48,6 +49,12 @@ struct Call {
 /// A contiguous copy of a floating CPU array, in its dtype.
 [[nodiscard]] Tensor copy_to_tensor(nb::handle source, std::string_view name);
 
+/// An array that is not so yet is copied.
+using Floats = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+
+/// The tensor keeps the array alive.
+[[nodiscard]] Tensor shared_with(const Floats& array);
+
 using Dicts = nb::typed<nb::list, nb::typed<nb::dict, nb::str, nb::any>>;
 
 /// A dict for each row.
@@ -75,14 +82,48 @@ void bind_names(nb::module_& module, const char* name,
 /// them. Returns the one before, which the caller must put back.
 nb::object swap_progress(nb::object report);
 
+/// Python's `Stream`. There is one object for each stream, so `is` compares them.
+struct StreamObject {
+  Stream stream;
+};
+
+[[nodiscard]] nb::object object_of(Stream stream);
+
+void bind_streams(nb::module_& module);
 void bind_kernels(nb::module_& module);
+void bind_sparse(nb::module_& module);
+void bind_devices(nb::module_& module);
 void bind_backends(nb::module_& module);
 void bind_decoder(nb::module_& module);
 void bind_run(nb::module_& module);
 void bind_recorder(nb::module_& module);
+void bind_clips(nb::module_& module);
 void bind_analysis(nb::module_& module);
 void bind_figures(nb::module_& module);
 void bind_steer(nb::module_& module);
-void bind_causes(nb::module_& module);
+void bind_roles(nb::module_& module);
+void bind_sweep(nb::module_& module);
+void bind_tracks(nb::module_& module);
 
 }  // namespace headscope::bindings
+
+template <>
+struct nanobind::detail::type_caster<headscope::Stream> {
+  using Object = headscope::bindings::StreamObject;
+  NB_TYPE_CASTER(headscope::Stream, const_name<Object>())
+
+  bool from_python(handle source, uint8_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!isinstance<Object>(source)) return false;
+    value = inst_ptr<Object>(source)->stream;
+    return true;
+  }
+
+  static handle from_cpp(headscope::Stream stream, rv_policy /*policy*/,
+                         cleanup_list* /*cleanup*/) noexcept {
+    try {
+      return headscope::bindings::object_of(stream).release();
+    } catch (const std::exception&) {
+      return {};
+    }
+  }
+};

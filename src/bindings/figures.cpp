@@ -41,16 +41,13 @@ void bind_plots(nb::module_& module) {
              const std::string file = figure.png(page, scale);
              return nb::bytes(file.data(), file.size());
            })
+      .def("font_warnings", &Figure::font_warnings)
+      .def("font_warnings_for", &Figure::font_warnings_for)
       .def("svg", &Figure::svg)
       .def("save", &Figure::save);
 
-  for (const auto& [name, plot] :
-       {std::pair("plot_metric", &plot_metric), std::pair("plot_evolution", &plot_evolution)}) {
-    module.def(name, [plot = plot](const Run& run, std::string_view metric,
-                                   const Selection& selection, const PlotOptions& options) {
-      return plot(run, parse_metric(metric), selection, options);
-    });
-  }
+  module.def("plot_metric", &plot_column);
+  module.def("plot_evolution", &plot_column_evolution);
   module.def("maps_of_view", [](const Run& run, std::string_view view, const Selection& selection) {
     return maps_of_view(run, view, selection, interruptible());
   });
@@ -58,6 +55,19 @@ void bind_plots(nb::module_& module) {
   module.def("plot_zone", &plot_zone);
   module.def("plot_maps", &plot_maps);
   module.def("plot_grid", &plot_grid);
+}
+
+/// The figures in a report are pixels.
+std::vector<std::string> font_warnings_of(const ReportOptions& options) {
+  std::vector<std::string> warnings;
+  for (const ReportPart& part : options.parts) {
+    for (const ReportPart::Item& item : part.items) {
+      if (const auto* figure = std::get_if<Figure>(&item)) {
+        std::ranges::move(figure->font_warnings_for("part.png"), std::back_inserter(warnings));
+      }
+    }
+  }
+  return warnings;
 }
 
 void bind_report(nb::module_& module) {
@@ -77,6 +87,8 @@ void bind_report(nb::module_& module) {
                         ReportOptions options) {
     options.against = against;
     write_report(run, path, options, interruptible());
+    nb::module_::import_("headscope._analysis.selection")
+        .attr("warn_of")(font_warnings_of(options));
   };
   module.def("write_report", write, nb::arg("run"), nb::arg("against").none(), nb::arg("path"),
              nb::arg("options"));

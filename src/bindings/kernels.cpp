@@ -1,6 +1,5 @@
 #include "bindings/bindings.h"
 #include "headscope/profile.h"
-#include "kernels/row_statistics.h"
 
 namespace headscope::bindings {
 namespace {
@@ -9,7 +8,7 @@ using namespace nb::literals;
 
 Call make_call(nb::handle q, nb::handle k, nb::handle v, nb::handle mask,
                std::optional<int64_t> num_heads, std::optional<double> scale, bool causal,
-               std::optional<int64_t> query_offset) {
+               std::optional<int64_t> query_offset, std::vector<BiasTerm> bias) {
   Call call;
   call.input.q = split_heads(view_of(q, "q", call), num_heads, "q");
   // In four dimensions k and v state their own heads, which may be fewer.
@@ -23,17 +22,40 @@ Call make_call(nb::handle q, nb::handle k, nb::handle v, nb::handle mask,
   call.input.scale = scale;
   call.input.causal = causal;
   call.input.query_offset = query_offset;
+  call.input.bias = std::move(bias);
   call.input.validate();
   return call;
 }
 
+/// Of q, k, v and the mask, as numbers to compare; -1 for one that is absent.
+std::tuple<int, int, int, int> dtypes_of(const Call& call) {
+  const auto number = [](const std::optional<TensorView>& view) {
+    return view ? static_cast<int>(view->dtype) : -1;
+  };
+  return {number(call.input.q), number(call.input.k), number(call.input.v),
+          number(call.input.mask)};
+}
+
 void bind_inputs(nb::module_& module) {
+  nb::class_<BiasTerm>(module, "BiasTerm")
+      .def(nb::new_([](int64_t row, std::vector<int> heads, nb::handle queries, nb::handle keys) {
+        return BiasTerm{row, std::move(heads), copy_to_tensor(queries, "queries"),
+                        copy_to_tensor(keys, "keys")};
+      }))
+      .def_ro("row", &BiasTerm::row)
+      .def_ro("heads", &BiasTerm::heads)
+      .def("queries", [](const BiasTerm& term) { return to_numpy(term.queries); })
+      .def("keys", [](const BiasTerm& term) { return to_numpy(term.keys); });
   nb::class_<Call>(module, "Call")
       .def(nb::new_(&make_call), "q"_a, "k"_a, "v"_a.none(), "mask"_a.none(), "num_heads"_a.none(),
-           "scale"_a.none(), "causal"_a, "query_offset"_a.none())
+           "scale"_a.none(), "causal"_a, "query_offset"_a.none(),
+           "bias"_a = std::vector<BiasTerm>())
       .def_prop_ro("heads", [](const Call& call) { return call.input.heads(); })
+      .def_prop_ro("dtypes", &dtypes_of)
       .def_prop_ro("scale", [](const Call& call) { return call.input.effective_scale(); });
 
+  nb::class_<Compression>(module, "Compression")
+      .def(nb::init<int64_t, int64_t, int64_t, int64_t>());
   nb::class_<TokenLayout>(module, "TokenLayout")
       .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t>())
       .def_ro("frames", &TokenLayout::frames)
@@ -41,12 +63,14 @@ void bind_inputs(nb::module_& module) {
       .def_ro("columns", &TokenLayout::columns)
       .def_ro("extra_before", &TokenLayout::extra_before)
       .def_ro("extra_after", &TokenLayout::extra_after)
+      .def_rw("compression", &TokenLayout::compression)
       .def_prop_ro("tokens", &TokenLayout::tokens)
       .def("validate", &TokenLayout::validate);
   module.def("parse_grid", &parse_grid);
 
   nb::class_<IndexList>(module, "IndexList")
       .def(nb::init<std::string_view, std::string>())
+      .def("numbered", &IndexList::numbered)
       .def("resolve", &IndexList::resolve)
       .def("contains", &IndexList::contains)
       .def("text", &IndexList::text);
@@ -108,46 +132,12 @@ void bind_functions(nb::module_& module) {
              });
 }
 
-/// For engines written in Python: they fill the row statistics of a plan.
-void bind_plan(nb::module_& module) {
-  nb::class_<ProfilePlan>(module, "Plan")
-      .def(nb::new_([](const std::vector<Call>& slices, const ProfileOptions& options) {
-        return make_plan(inputs_of(slices, false), options);
-      }))
-      .def_ro("heads", &ProfilePlan::heads)
-      .def_ro("layout", &ProfilePlan::layout)
-      .def_prop_ro("probes",
-                   [](const ProfilePlan& plan) {
-                     std::vector<std::vector<int>> probes;
-                     for (const ProbeKeys& probe : plan.probes) {
-                       probes.push_back(probe.keys);
-                     }
-                     return probes;
-                   })
-      .def("rows_in", [](const ProfilePlan& plan, const Call& slice) {
-        SliceRows rows = rows_in_slice(plan, slice.input);
-        return std::pair(rows.first_row, std::move(rows.queries));
-      });
-
-  const auto array_at = [](Tensor RowStatistics::*member) {
-    return [member](const RowStatistics& statistics) { return to_numpy(statistics.*member); };
-  };
-  nb::class_<RowStatistics>(module, "RowStatistics")
-      .def(nb::init<const ProfilePlan&>())
-      .def("values", array_at(&RowStatistics::values))
-      .def("key_mass", array_at(&RowStatistics::key_mass))
-      .def("non_finite", array_at(&RowStatistics::non_finite));
-  module.def("summarize", &summarize, "plan"_a, "statistics"_a, "threads"_a = 0,
-             nb::call_guard<nb::gil_scoped_release>());
-}
-
 }  // namespace
 
 void bind_kernels(nb::module_& module) {
   bind_inputs(module);
   bind_profile(module);
   bind_functions(module);
-  bind_plan(module);
 }
 
 }  // namespace headscope::bindings

@@ -1,5 +1,4 @@
 #include "bindings/bindings.h"
-#include "cli/command.h"
 #include "headscope/error.h"
 #include "headscope/metrics.h"
 #include "headscope/selectors.h"
@@ -26,7 +25,14 @@ NB_MODULE(_core, module) {
   module.doc() = "Headscope's native core. Private: use the headscope package.";
   nb::set_leak_warnings(false);  // PyTorch keeps users' globals, and runs in them, past exit.
   const nb::exception<hs::Error> error(module, "Error", PyExc_ValueError);
-  error.attr("__doc__") = "Bad input, or a file that cannot be read or written.";
+  error.attr("__doc__") = R"(Bad input, or a file that cannot be read or written.
+
+Example:
+    >>> try:
+    ...     hs.load("missing.safetensors")
+    ... except hs.Error as error:
+    ...     message = str(error)
+)";
   nb::register_exception_translator(&raise_in_python, error.ptr());
 
   std::vector<std::string_view> metrics;
@@ -40,28 +46,38 @@ NB_MODULE(_core, module) {
   module.def("cpu_instruction_set", &hs::cpu_instruction_set);
   module.def("parse_size", &hs::parse_size);
   module.def("swap_progress", &hs::bindings::swap_progress, nb::arg("report").none());
-  module.def("parse_targets", [](std::string_view text, int num_blocks, int num_heads) {
-    return hs::Targets(text).resolve(num_blocks, num_heads);
-  });
+  hs::bindings::bind_names<hs::BlockKind>(module, "BlockKind", hs::kBlockKindNames);
+  nb::class_<hs::BlockList>(module, "BlockList")
+      .def(nb::init<std::string, int, int, hs::BlockKind>())
+      .def_ro("path", &hs::BlockList::path)
+      .def_ro("first", &hs::BlockList::first)
+      .def_ro("count", &hs::BlockList::count)
+      .def_ro("kind", &hs::BlockList::kind);
+  module.def("name_of_block", &hs::name_of_block);
+  module.def("format_indices", &hs::format_indices);
+  module.def(
+      "parse_targets",
+      [](std::string_view text, int num_blocks, int num_heads, const hs::BlockLists& lists) {
+        return hs::Targets(text).numbered(lists).resolve(num_blocks, num_heads);
+      },
+      nb::arg("text"), nb::arg("num_blocks"), nb::arg("num_heads"),
+      nb::arg("block_lists") = hs::BlockLists());
   module.def("indices_below", [](std::string_view text, int64_t count) {
     return hs::IndexList(text, "index").below(count);
   });
-  module.def("run_command", [](const std::vector<nb::bytes>& words) {
-    std::vector<std::string> arguments;
-    arguments.reserve(words.size());
-    for (const nb::bytes& word : words) {
-      arguments.emplace_back(word.c_str(), word.size());
-    }
-    return hs::cli::run(arguments);
-  });
 
   hs::bindings::bind_kernels(module);
+  hs::bindings::bind_sparse(module);
+  hs::bindings::bind_devices(module);
   hs::bindings::bind_backends(module);
   hs::bindings::bind_decoder(module);
   hs::bindings::bind_run(module);
   hs::bindings::bind_recorder(module);
+  hs::bindings::bind_clips(module);
   hs::bindings::bind_analysis(module);
   hs::bindings::bind_figures(module);
   hs::bindings::bind_steer(module);
-  hs::bindings::bind_causes(module);
+  hs::bindings::bind_roles(module);
+  hs::bindings::bind_sweep(module);
+  hs::bindings::bind_tracks(module);
 }

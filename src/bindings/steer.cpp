@@ -3,6 +3,7 @@
 #include "headscope/diagnosis.h"
 #include "headscope/plots.h"
 #include "headscope/steering.h"
+#include "steer/marker.h"
 
 namespace headscope::bindings {
 namespace {
@@ -16,6 +17,7 @@ void bind_edits(nb::module_& module) {
   bind_names<EditKind>(module, "EditKind", kEditNames);
   nb::class_<Edit>(module, "Edit")
       .def(nb::init<>())
+      .def(nb::init<const Edit&>())
       .def_rw("kind", &Edit::kind)
       .def_rw("targets", &Edit::targets)
       .def_rw("stream", &Edit::stream)
@@ -34,6 +36,20 @@ void bind_edits(nb::module_& module) {
       .def_rw("use", &Edit::use)
       .def_rw("similarity", &Edit::similarity)
       .def_rw("keep", &Edit::keep)
+      .def_rw("live_factors", &Edit::live_factors)
+      .def_rw("scale", &Edit::scale)
+      .def_rw("budget", &Edit::budget)
+      .def_rw("seed", &Edit::seed)
+      .def_rw("warmup", &Edit::warmup)
+      .def_rw("frames", &Edit::frames)
+      .def_rw("seconds", &Edit::seconds)
+      .def_rw("fade", &Edit::fade)
+      .def_rw("fps", &Edit::fps)
+      .def_rw("tokens", &Edit::tokens)
+      .def_rw("keys", &Edit::keys)
+      .def_rw("words", &Edit::words)
+      .def_rw("weight", &Edit::weight)
+      .def_rw("outside", &Edit::outside)
       .def_rw("mask", &Edit::mask)
       .def_rw("strength", &Edit::strength)
       .def_rw("grid", &Edit::grid)
@@ -44,9 +60,10 @@ void bind_edits(nb::module_& module) {
 }
 
 void bind_plans(nb::module_& module) {
-  bind_names<ActionKind>(module, "ActionKind",
-                         std::array<std::string_view, 6>{"scale_queries", "transfer", "freeze",
-                                                         "skip", "scale_output", "drop_module"});
+  bind_names<ActionKind>(
+      module, "ActionKind",
+      std::array<std::string_view, 7>{"scale_queries", "transfer", "freeze", "skip", "scale_output",
+                                      "drop_module", "patch"});
   nb::class_<Tensor>(module, "Tensor")
       .def("array", &with_dtype)
       .def_prop_ro("bytes", &Tensor::byte_size);
@@ -61,7 +78,11 @@ void bind_plans(nb::module_& module) {
       .def_ro("row", &Action::row)
       .def_ro("heads", &Action::heads)
       .def_ro("amount", &Action::amount)
+      .def_ro("live_factors", &Action::live_factors)
       .def_ro("gate", &Action::gate)
+      .def_prop_ro("is_soft", &Action::is_soft)
+      .def_ro("output", &Action::output)
+      .def_ro("shares", &Action::shares)
       .def_ro("q", &Action::q)
       .def_ro("k", &Action::k)
       .def_ro("v", &Action::v)
@@ -71,26 +92,36 @@ void bind_plans(nb::module_& module) {
       .def_ro("keys_to_source", &Action::keys_to_source)
       .def_ro("queries_to_source", &Action::queries_to_source)
       .def_ro("queries_from_source", &Action::queries_from_source);
+  nb::class_<SparseHeads>(module, "SparseHeads")
+      .def_ro("heads", &SparseHeads::heads)
+      .def_ro("options", &SparseHeads::options);
+  nb::class_<RowWork>(module, "RowWork")
+      .def_ro("first_row", &RowWork::first_row)
+      .def_ro("rows", &RowWork::rows)
+      .def_ro("dense", &RowWork::dense)
+      .def_ro("sparse", &RowWork::sparse);
   nb::class_<SteerPlan>(module, "SteerPlan")
       .def(nb::init<>())
       .def_ro("actions", &SteerPlan::actions)
+      .def_ro("routes", &SteerPlan::routes)
       .def("append", &SteerPlan::append)
-      .def("skips_attention", &SteerPlan::skips_attention);
+      .def_prop_ro("is_sparse", [](const SteerPlan& plan) { return !plan.sparse.empty(); })
+      .def("work", &SteerPlan::work);
   nb::class_<QuerySlice>(module, "QuerySlice").def(nb::init<int64_t, int64_t>());
 }
 
 void bind_steering(nb::module_& module) {
   nb::class_<Steering>(module, "Steering")
-      .def(nb::init<const std::vector<Edit>&, const std::vector<Stream>&>())
+      .def(nb::init<const std::vector<Edit>&, const std::vector<Stream>&, const BlockLists&>(),
+           nb::arg("edits"), nb::arg("streams"), nb::arg("block_lists") = BlockLists())
       .def("check_targets", &Steering::check_targets)
       .def("begin_forward", &Steering::begin_forward)
       .def("expect", &Steering::expect)
       .def("replaces_stg", &Steering::replaces_stg)
+      .def("added_stg", &Steering::added_stg)
       .def("weights_references", &Steering::weights_references)
-      .def("reference_bias",
-           [](Steering& steering, const CallShape& call) {
-             return steering.reference_bias(call.dtype);
-           })
+      .def("reference_terms", &Steering::reference_terms)
+      .def("edits", &Steering::edits)
       .def("heads_to_hold", &Steering::heads_to_hold)
       .def("hold",
            [](Steering& steering, const CallShape& call, const QuerySlice& slice,
@@ -101,9 +132,28 @@ void bind_steering(nb::module_& module) {
              return steering.attend(stream, block, inputs_of({call}, true).front(),
                                     interruptible());
            })
+      .def("add_hidden", &Steering::add_hidden)
       .def("end_forward", &Steering::end_forward)
       .def("finish", &Steering::finish)
       .def("warnings", &Steering::warnings);
+}
+
+void bind_routes(nb::module_& module) {
+  nb::class_<RoutedPhrase>(module, "RoutedPhrase")
+      .def_ro("begin", &RoutedPhrase::begin)
+      .def_ro("end", &RoutedPhrase::end)
+      .def_ro("weight", &RoutedPhrase::weight)
+      .def_ro("frames", &RoutedPhrase::frames)
+      .def_ro("seconds", &RoutedPhrase::seconds)
+      .def_ro("region", &RoutedPhrase::region);
+  nb::class_<RoutedPrompt>(module, "RoutedPrompt")
+      .def_ro("plain", &RoutedPrompt::plain)
+      .def_ro("phrases", &RoutedPrompt::phrases);
+  module.def("parse_routed_prompt", &parse_routed_prompt);
+  module.def("parse_marker", &parse_marker);
+  module.def("plot_routes", &plot_routes);
+  module.def("plot_route_plan", &plot_route_plan);
+  module.attr("UNROUTED_SUFFIX") = kUnroutedSuffix;
 }
 
 void bind_guider(nb::module_& module) {
@@ -141,7 +191,9 @@ void bind_masks(nb::module_& module) {
       .def("plot", &plot_keep_mask);
 
   module.def("reference_weights", [](const Edit& edit, const TokenLayout& grid) {
-    return to_numpy(reference_weights(edit.mask, grid, edit.strength));
+    std::vector<std::string> notes;
+    const Tensor weights = reference_weights(edit.mask, grid, edit.strength, notes);
+    return std::pair(to_numpy(weights), notes);
   });
   module.def("plot_reference_weights", [](nb::handle weights, const PlotOptions& options) {
     return plot_reference_weights(copy_to_tensor(weights, "weights"), options);
@@ -164,6 +216,7 @@ void bind_steer(nb::module_& module) {
   bind_edits(module);
   bind_plans(module);
   bind_steering(module);
+  bind_routes(module);
   bind_guider(module);
   bind_masks(module);
   module.def("guidance_table", &guidance_table);

@@ -44,7 +44,8 @@ int64_t BulkStore::disk_room() const {
 void BulkStore::refuse(int64_t bytes) const {
   fail(
       "the capture needs {}, but there is room for {} in memory (memory_budget) and {} in {} "
-      "({}); keep fewer heads or steps (keep_qk, keep_qkv, keep_steps), lower maps to mean or "
+      "({}); keep fewer heads or steps (keep_qk, keep_qkv, keep_output, keep_steps), lower maps to "
+      "mean or "
       "none, or capture fewer streams or blocks",
       format_size(used() + bytes), format_size(memory_budget_), format_size(on_disk_ + disk_room()),
       in_quotes(folder_), disk_budget_ ? "disk_budget" : "spill_dir");

@@ -32,7 +32,7 @@ class BulkStore {
   /// Throws FileError if the disk is full.
   [[nodiscard]] std::shared_ptr<StoredTensor> store(const Tensor& tensor);
 
-  /// The rescue file and the copies that it needs are not counted, so a budget rules them out.
+  /// The checkpoint file and the copies that it needs are not counted, so a budget rules them out.
   [[nodiscard]] bool has_disk_budget() const { return disk_budget_.has_value(); }
 
   /// Whether the disk can take all that is in memory, beside all that is expected.

@@ -34,20 +34,37 @@ std::optional<TokenLayout> choose_layout(const SafetensorsFile& file, const Dump
   return layout;
 }
 
-/// The views point into the file's mapping.
-AttentionInput read_input(const SafetensorsFile& file, const DumpOptions& options) {
-  if (!file.contains("q") || !file.contains("k")) {
-    fail("it needs tensors named q and k, but holds: {}",
-         excerpt(fmt::format("{}", fmt::join(file.names(), ", ")), 120));
+/// A dump's attention, with the tensors that its views point into.
+class DumpInput {
+ public:
+  /// `copies` reads the tensors, so that the file may change while they are profiled.
+  DumpInput(const std::filesystem::path& path, const DumpOptions& options, bool copies) {
+    const SafetensorsFile file(path);
+    if (!file.contains("q") || !file.contains("k")) {
+      fail("it needs tensors named q and k, but holds: {}",
+           excerpt(fmt::format("{}", fmt::join(file.names(), ", ")), 120));
+    }
+    const auto view_of = [&](const char* name, bool is_copied) {
+      return tensors_.emplace_back(is_copied ? file.read(name) : file.tensor(name)).view();
+    };
+    input_.q = split_heads(view_of("q", copies), options.num_heads, "q");
+    input_.k = split_heads(view_of("k", copies), options.num_heads, "k");
+    input_.scale = options.scale;
+    const bool reads_v = copies && !options.capture.keep_qkv.empty();
+    if (file.contains("v")) input_.v = split_heads(view_of("v", reads_v), options.num_heads, "v");
+    if (file.contains("mask")) input_.mask = view_of("mask", copies);
   }
-  const auto heads_of = [&](const char* name) {
-    return split_heads(file.tensor(name).view(), options.num_heads, name);
-  };
-  AttentionInput input{.q = heads_of("q"), .k = heads_of("k"), .scale = options.scale};
-  if (file.contains("v")) input.v = heads_of("v");
-  if (file.contains("mask")) input.mask = file.tensor("mask").view();
-  return input;
-}
+
+  [[nodiscard]] std::span<const AttentionInput> slices() const { return {&input_, 1}; }
+
+  [[nodiscard]] Stream stream() const {
+    return input_.queries() == input_.keys() ? Stream::kSelf : Stream::kCross;
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+  AttentionInput input_;
+};
 
 /// A shell lists block10 before block2.
 bool looks_misordered(const std::vector<std::filesystem::path>& paths) {
@@ -58,28 +75,22 @@ bool looks_misordered(const std::vector<std::filesystem::path>& paths) {
          !std::is_sorted(paths.begin(), paths.end(), shorter);
 }
 
-Stream stream_of(const AttentionInput& input) {
-  return input.queries() == input.keys() ? Stream::kSelf : Stream::kCross;
-}
-
 }  // namespace
 
 Run profile_dumps(const std::vector<std::filesystem::path>& paths, const DumpOptions& options,
                   const Execution& execution) {
   if (paths.empty()) fail("there is no file to profile");
-  const std::vector<SafetensorsFile> files(paths.begin(), paths.end());
-  const std::optional<TokenLayout> layout = choose_layout(files.front(), options);
+  const std::optional<TokenLayout> layout = choose_layout(SafetensorsFile(paths.front()), options);
 
   // Every file is checked before any is computed.
-  const int count = static_cast<int>(files.size());
-  std::vector<AttentionInput> inputs;
+  const int count = static_cast<int>(paths.size());
   StageOutline outline{.blocks = count, .calls = {}, .steps = 1};
   Json info = {{"host", "files"}, {"model", {{"name", "q and k from files"}}}};
   for (int block = 0; block < count; ++block) {
     try {
-      const AttentionInput& input = inputs.emplace_back(read_input(files[block], options));
-      static_cast<void>(make_plan({&input, 1}, {.layout = layout}));
-      outline.calls.push_back(shape_of(stream_of(input), block, {&input, 1}));
+      const DumpInput dump(paths[block], options, /*copies=*/false);
+      static_cast<void>(make_plan(dump.slices(), {.layout = layout}));
+      outline.calls.push_back(shape_of(dump.stream(), block, dump.slices()));
     } catch (const UsageError& error) {
       fail("{}: {}", in_quotes(paths[block]), error.what());
     }
@@ -99,8 +110,8 @@ Run profile_dumps(const std::vector<std::filesystem::path>& paths, const DumpOpt
     const auto report = [&](double share) {
       if (execution.progress) execution.progress((block + share) / count);
     };
-    recorder.record(stream_of(inputs[block]), block, {&inputs[block], 1}, {},
-                    {execution.threads, report});
+    const DumpInput dump(paths[block], options, /*copies=*/true);
+    recorder.record(dump.stream(), block, dump.slices(), {}, {execution.threads, report});
   }
   recorder.finish();
   return *recorder.run();

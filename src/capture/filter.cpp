@@ -22,7 +22,8 @@ void check_kept(const Filter& filter, const Targets& targets, std::string_view o
   static_cast<void>(targets.resolve(outline.blocks, heads));
   for (const Targets::Entry& entry : targets.entries()) {
     const auto matches = [&](const CallShape& call) {
-      const std::vector<int> kept = filter.choose_heads(call).qk;
+      const HeadChoice choice = filter.choose_heads(call);
+      const std::vector<int>& kept = &targets == &filter.keep_output ? choice.output : choice.qk;
       const auto is_named = [&](int head) { return entry.heads.contains(head); };
       return entry.blocks.contains(call.block) && std::any_of(kept.begin(), kept.end(), is_named);
     };
@@ -35,23 +36,23 @@ void check_kept(const Filter& filter, const Targets& targets, std::string_view o
 
 }  // namespace
 
-Filter::Filter(const CaptureOptions& options, const std::vector<Stream>& available)
+Filter::Filter(const CaptureOptions& options, const std::vector<Stream>& available,
+               const BlockLists& lists)
     : streams(parse_streams(options.streams, available)),
-      blocks(options.blocks, "block"),
+      blocks(IndexList(options.blocks, "block").numbered(lists)),
       heads(options.heads, "head"),
       steps(options.steps, "step"),
       passes(parse_passes(options.passes)),
-      keep_qk(options.keep_qk),
-      keep_qkv(options.keep_qkv),
+      keep_qk(Targets(options.keep_qk).numbered(lists)),
+      keep_qkv(Targets(options.keep_qkv).numbered(lists)),
+      keep_output(Targets(options.keep_output).numbered(lists)),
       keep_streams(parse_streams(options.keep_streams, available)),
       keep_steps(options.keep_steps, "step"),
+      probes(options.probes, streams),
       maps(parse_map_mode(options.maps)),
       sample(options.sample),
       seed(options.seed) {
   check_sample(sample);
-  for (const auto& [stream, sets] : options.probes) {
-    probes[parse_stream(stream, streams)].insert(sets.begin(), sets.end());
-  }
 }
 
 bool Filter::wants(Stream stream, int block) const {
@@ -68,14 +69,9 @@ HeadChoice Filter::choose_heads(const CallShape& call) const {
     const bool with_values = keep_qkv.contains(call.block, head);
     if (with_values || keep_qk.contains(call.block, head)) choice.qk.push_back(place);
     if (with_values) choice.v.push_back(place);
+    if (keep_output.contains(call.block, head)) choice.output.push_back(place);
   }
   return choice;
-}
-
-const Probes& Filter::probes_of(Stream stream) const {
-  static const Probes none;
-  const auto found = probes.find(stream);
-  return found == probes.end() ? none : found->second;
 }
 
 void Filter::check(const StageOutline& outline) const {
@@ -88,6 +84,7 @@ void Filter::check(const StageOutline& outline) const {
   static_cast<void>(heads.resolve(most_heads));
   check_kept(*this, keep_qk, "keep_qk", outline, most_heads);
   check_kept(*this, keep_qkv, "keep_qkv", outline, most_heads);
+  check_kept(*this, keep_output, "keep_output", outline, most_heads);
 }
 
 }  // namespace headscope

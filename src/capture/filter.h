@@ -1,8 +1,8 @@
 #pragma once
 
-#include <map>
 #include <vector>
 
+#include "capture/probe_choice.h"
 #include "headscope/recorder.h"
 
 namespace headscope {
@@ -14,18 +14,18 @@ struct HeadChoice {
   std::vector<int> profiled;
   std::vector<int> qk;
   std::vector<int> v;
+  std::vector<int> output;
 };
 
 /// The parsed options that say which attentions are recorded, and how much of each.
 struct Filter {
-  Filter(const CaptureOptions& options, const std::vector<Stream>& available);
+  Filter(const CaptureOptions& options, const std::vector<Stream>& available,
+         const BlockLists& lists);
 
   [[nodiscard]] bool wants(Stream stream, int block) const;
 
   /// With the kept heads as at a step that keeps them.
   [[nodiscard]] HeadChoice choose_heads(const CallShape& call) const;
-
-  [[nodiscard]] const Probes& probes_of(Stream stream) const;
 
   /// Throws UsageError for a selector that names what the model does not have.
   void check(const StageOutline& outline) const;
@@ -37,9 +37,10 @@ struct Filter {
   std::vector<Pass> passes;
   Targets keep_qk;
   Targets keep_qkv;
+  Targets keep_output;
   std::vector<Stream> keep_streams;
   IndexList keep_steps;
-  std::map<Stream, Probes> probes;
+  ProbeChoice probes;
   MapMode maps;
   std::optional<int64_t> sample;
   uint64_t seed;

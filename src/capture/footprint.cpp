@@ -10,13 +10,17 @@ namespace headscope {
 Footprint footprint_of(const CallShape& call, const Filter& filter) {
   const HeadChoice choice = filter.choose_heads(call);
   const int64_t heads = std::ssize(choice.profiled);
-  const int64_t probes = std::ssize(filter.probes_of(call.stream));
+  const int64_t probes = filter.probes.count_on(call.stream);
   const int64_t single = size_of(DType::kFloat32);
 
   Footprint bytes;
-  bytes.metrics = heads * kMetricCount * single * (filter.sample ? 2 : 1);
+  constexpr int64_t kIndexBytes = 80;  // Its row in the file, and its arrays' owners and checksums.
+  const int64_t output_norm = 1;
+  bytes.metrics = heads * (kMetricCount * (filter.sample ? 2 : 1) + output_norm) * single;
+  if (heads > 0) bytes.metrics += kIndexBytes;
   bytes.kept = (std::ssize(choice.qk) * (call.queries + call.keys) * call.head_size +
-                std::ssize(choice.v) * call.keys * call.value_size) *
+                std::ssize(choice.v) * call.keys * call.value_size +
+                std::ssize(choice.output) * call.queries * call.value_size) *
                size_of(call.dtype);
   switch (filter.maps) {
     case MapMode::kMean:
@@ -32,8 +36,8 @@ Footprint footprint_of(const CallShape& call, const Filter& filter) {
   return bytes;
 }
 
-StageSize size_of_stage(const StageOutline& outline, const std::vector<Pass>& passes,
-                        const Filter& filter) {
+StageSize size_of_stage(const StageOutline& outline, const StepTracker& now, const Filter& filter) {
+  const std::vector<Pass>& passes = now.forward().passes;
   const auto count_wanted = [&](const std::vector<Pass>& some) {
     return std::count_if(some.begin(), some.end(),
                          [&](Pass pass) { return contains(filter.passes, pass); });
@@ -43,7 +47,8 @@ StageSize size_of_stage(const StageOutline& outline, const std::vector<Pass>& pa
   int64_t steps = 1;
   int64_t keeping_steps = 1;
   if (outline.steps) {
-    const std::vector<int> wanted = filter.steps.below(*outline.steps);
+    std::vector<int> wanted = filter.steps.below(*outline.steps);
+    std::erase_if(wanted, [&](int step) { return step < now.first_step(); });
     steps = std::ssize(wanted);
     keeping_steps = std::count_if(wanted.begin(), wanted.end(),
                                   [&](int step) { return filter.keep_steps.contains(step); });

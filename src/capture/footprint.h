@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "capture/filter.h"
+#include "forward/step_tracker.h"
 
 namespace headscope {
 
@@ -22,8 +23,8 @@ struct StageSize {
   int64_t per_step = 0;  ///< What each further step adds.
 };
 
-/// `passes` are those of the forward that the outline's calls come from.
-[[nodiscard]] StageSize size_of_stage(const StageOutline& outline, const std::vector<Pass>& passes,
+/// The outline's calls are those of the present forward.
+[[nodiscard]] StageSize size_of_stage(const StageOutline& outline, const StepTracker& now,
                                       const Filter& filter);
 
 }  // namespace headscope

@@ -5,7 +5,8 @@
 #include <tuple>
 #include <vector>
 
-#include "capture/step_tracker.h"
+#include "forward/seen_calls.h"
+#include "forward/step_tracker.h"
 
 namespace headscope {
 
@@ -15,29 +16,35 @@ class GuidanceLog {
   GuidanceLog(Run& run, const StepTracker& tracker) : run_(run), tracker_(tracker) {}
 
   void begin_forward();
-  void add_call(Stream stream, int block, std::optional<Pass> thrown_away);
+  void add_call(const CallShape& call, std::optional<Pass> thrown_away);
+  void add_hidden(Stream stream, int block, const std::string& cause);
 
   /// No pass means all of the forward's, and no heads the whole attention.
   void add_skip(Stream stream, int block, std::optional<Pass> pass, const std::vector<int>& heads);
   void add_edit(Pass pass);
   void add_note(const std::string& note);
   void add_prediction(Modality modality, const Tensor& denoised);
+  void end_forward();
 
   /// Frees the predictions that are held for comparison.
   void finish() { predictions_.clear(); }
 
  private:
+  using Rows = std::map<int, Tensor>;
+
+  [[nodiscard]] Moment moment_of(Pass pass) const;
   [[nodiscard]] PassTrace& trace_of(Pass pass);
   [[nodiscard]] std::set<Pass> passes() const;
-  void compare_with_cond(Modality modality, Pass pass);
+  void compare_with_cond(Modality modality, const std::map<Moment, Rows>& predictions);
 
   Run& run_;
   const StepTracker& tracker_;
   bool saw_non_finite_ = false;
-  std::pair<int, int> step_ = {-1, -1};  ///< The stage and step of the predictions.
+  SeenCalls calls_;
+  std::pair<int, int> step_ = {-1, -1};  ///< The sampler call's first stage, and the step.
 
-  /// By modality, evaluation and pass, and then by row.
-  std::map<std::tuple<Modality, int, Pass>, std::map<int, Tensor>> predictions_;
+  /// Of that step, by modality and by the stage and number of the latents that they denoise.
+  std::map<std::tuple<Modality, int, int64_t>, std::map<Moment, Rows>> predictions_;
 };
 
 }  // namespace headscope

@@ -84,15 +84,17 @@ class DistinctRows {
 
 bool share_masks(const KeptHead& a, const KeptHead& b) {
   return std::equal(a.begin(), a.end(), b.begin(), [](const auto& x, const auto& y) {
-    return !x.mask || x.mask->data == y.mask->data;
+    return x.bias.empty() && y.bias.empty() && (!x.mask || x.mask->data == y.mask->data);
   });
 }
 
 void store_mask(const std::vector<KeptHead>& kept, int64_t batch, BulkStore& store,
                 Record& record) {
   const KeptHead& first = kept.front();
-  const auto is_masked = [](const AttentionInput& slice) { return slice.mask.has_value(); };
-  if (std::none_of(first.begin(), first.end(), is_masked)) return;
+  const auto is_masked = [](const KeptHead& head) {
+    return std::ranges::any_of(head, [](const auto& one) { return one.mask || !one.bias.empty(); });
+  };
+  if (std::ranges::none_of(kept, is_masked)) return;
 
   const bool shared = std::all_of(kept.begin(), kept.end(),
                                   [&](const KeptHead& head) { return share_masks(first, head); });
@@ -154,6 +156,7 @@ std::vector<AttentionInput> select(std::span<const AttentionInput> slices, int64
     if (part.v) narrow(*part.v, key_head);
     if (part.mask) narrow_mask(*part.mask, 4, first_row, first_row + rows);
     if (part.mask && head) narrow_mask(*part.mask, 3, *head, *head + 1);
+    part.bias = narrow_terms(part.bias, first_row, rows, head);
   }
   return parts;
 }

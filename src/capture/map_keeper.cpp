@@ -3,18 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "capture/segment_shares.h"
 #include "core/convert.h"
 #include "store/arrays.h"
 
 namespace headscope {
 namespace {
 
-/// The mean of `count` maps, from the mean of all but the last.
-Tensor updated_mean(const Tensor& mean, const Tensor& last, int count) {
+/// `share` is the part of all the steps that `more` stands for.
+Tensor updated_mean(const Tensor& mean, const Tensor& more, float share) {
   Tensor result(DType::kFloat32, mean.shape());
-  const float share = 1.0F / static_cast<float>(count);
   const std::span<const float> old_values = mean.values<const float>();
-  std::transform(old_values.begin(), old_values.end(), last.values<const float>().begin(),
+  std::transform(old_values.begin(), old_values.end(), more.values<const float>().begin(),
                  result.values<float>().begin(),
                  [share](float old, float value) { return old + (value - old) * share; });
   return result;
@@ -28,47 +28,70 @@ MapKeeper::Series MapKeeper::series_of(Site site, int row, int64_t queries, int6
 }
 
 bool MapKeeper::has_mean(const Site& site, int row, int64_t queries, int64_t keys) const {
-  return first_records_.contains(series_of(site, row, queries, keys));
+  return means_.contains(series_of(site, row, queries, keys));
+}
+
+MapKeeper::Mean* MapKeeper::find_mean(const Record& like) {
+  const auto series = means_.find(series_of(like.site, like.row, like.queries, like.keys));
+  if (series == means_.end()) return nullptr;
+  const auto mean = series->second.find(like.heads);
+  return mean == series->second.end() ? nullptr : &mean->second;
 }
 
 std::map<std::string, Tensor> MapKeeper::maps_of(const Profile& profile, int64_t batch) const {
   std::map<std::string, Tensor> maps;
-  if (mode_ != MapMode::kNone) {
+  if (mode_ != MapMode::kNone && profile.key_map.size() > 0) {
     maps[arrays::kKeyMap] = profile.key_map[batch];
     maps[arrays::kQueryMap] = profile.query_map[batch];
   }
   for (const auto& [name, probe] : profile.probes) {
-    maps[arrays::kProbePrefix + name] = probe[batch];
+    if (!is_segment_probe(name)) maps[arrays::kProbePrefix + name] = probe[batch];
   }
   return maps;
 }
 
-void MapKeeper::insert(Record record, const Profile& profile, int64_t batch, Run& run) {
+void MapKeeper::fold(const std::map<std::string, Tensor>& maps, int steps, Record& first) {
+  if (maps.empty()) return;
+  const float share = static_cast<float>(steps) / static_cast<float>(first.mean_steps + steps);
+  decltype(first.arrays) new_means;  // Apart, so that a full disk leaves the record as it was.
+  for (const auto& [name, map] : maps) {
+    if (first.mean_steps == 0) {
+      new_means[arrays::kMeanPrefix + name] = store_.store(map.clone());
+    } else {
+      StoredTensor& mean = *first.arrays.at(arrays::kMeanPrefix + name);
+      mean.replace(updated_mean(mean.load(), map, share));
+    }
+  }
+  first.arrays.merge(new_means);
+  first.mean_steps += steps;
+}
+
+void MapKeeper::add_mean(const Record& like, const Profile& profile, int64_t batch, int steps) {
+  Mean* const mean = find_mean(like);
+  if (mean == nullptr) return;  // Its records were lost.
+  awaited_bytes_ -= std::exchange(mean->awaited_bytes, 0);
+  fold(maps_of(profile, batch), steps, *mean->first);
+}
+
+void MapKeeper::insert(Record record, const Profile& profile, int64_t batch, int64_t mean_bytes,
+                       Run& run) {
   const std::map<std::string, Tensor> maps = maps_of(profile, batch);
-  const Series series = series_of(record.site, record.row, record.queries, record.keys);
-  const auto earlier = first_records_.find(series);
+  const Mean* const earlier = find_mean(record);
   if (mode_ == MapMode::kSteps) {
     for (const auto& [name, map] : maps) {
       record.arrays[name] = store_.store(convert(map, arrays::step_map_dtype(name, record.keys),
                                                  arrays::stored_factor(name, record.keys)));
     }
-  } else if (earlier != first_records_.end() && earlier->second->heads == record.heads) {
-    Record& first = *earlier->second;
-    for (const auto& [name, map] : maps) {
-      StoredTensor& mean = *first.arrays.at(arrays::kMeanPrefix + name);
-      mean.replace(updated_mean(mean.load(), map, first.mean_steps + 1));
-    }
-    ++first.mean_steps;
-  } else if (!maps.empty()) {
-    for (const auto& [name, map] : maps) {
-      record.arrays[arrays::kMeanPrefix + name] = store_.store(map.clone());
-    }
-    record.mean_steps = 1;
+  } else {
+    fold(maps, 1, earlier != nullptr ? *earlier->first : record);
   }
 
   const std::pair key(record.site, record.row);
-  Record& inserted = run.records.emplace(key, std::move(record)).first->second;
-  if (inserted.mean_steps > 0) first_records_[series] = &inserted;
+  Record& added = run.records.emplace(key, std::move(record)).first->second;
+  if (earlier != nullptr || mean_bytes == 0) return;
+  const Mean mean = {&added, maps.empty() ? mean_bytes : 0};
+  means_[series_of(added.site, added.row, added.queries, added.keys)][added.heads] = mean;
+  awaited_bytes_ += mean.awaited_bytes;
 }
 
 }  // namespace headscope

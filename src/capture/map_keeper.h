@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "capture/bulk_store.h"
 #include "capture/filter.h"
@@ -14,23 +15,38 @@ class MapKeeper {
  public:
   MapKeeper(MapMode mode, BulkStore& store) : mode_(mode), store_(store) {}
 
-  /// Whether a record of this site, row and size would be folded into a mean that exists.
+  /// Whether a record of this site, row and size would be folded into a mean that exists, or that
+  /// is awaited.
   [[nodiscard]] bool has_mean(const Site& site, int row, int64_t queries, int64_t keys) const;
 
-  /// Puts `record` into the run, with the maps of one batch row of `profile`.
-  void insert(Record record, const Profile& profile, int64_t batch, Run& run);
+  /// Puts `record` into the run, with the maps of one batch row of `profile`. If that has none,
+  /// `mean_bytes` of them are awaited through `add_mean`.
+  void insert(Record record, const Profile& profile, int64_t batch, int64_t mean_bytes, Run& run);
+
+  /// Folds in maps that are the mean of some `steps` of the series that `like` belongs to.
+  void add_mean(const Record& like, const Profile& profile, int64_t batch, int steps);
+
+  [[nodiscard]] int64_t awaited_bytes() const { return awaited_bytes_; }
 
  private:
   /// A site without its step, a row, and the numbers of queries and keys: a prompt of another
   /// length starts a mean of its own.
   using Series = std::tuple<Site, int, int64_t, int64_t>;
 
+  struct Mean {
+    Record* first = nullptr;  ///< It holds the mean.
+    int64_t awaited_bytes = 0;
+  };
+
   [[nodiscard]] static Series series_of(Site site, int row, int64_t queries, int64_t keys);
+  [[nodiscard]] Mean* find_mean(const Record& like);
   [[nodiscard]] std::map<std::string, Tensor> maps_of(const Profile& profile, int64_t batch) const;
+  void fold(const std::map<std::string, Tensor>& maps, int steps, Record& first);
 
   MapMode mode_;
   BulkStore& store_;
-  std::map<Series, Record*> first_records_;  ///< They hold the means.
+  std::map<Series, std::map<std::vector<int>, Mean>> means_;  ///< And by the heads.
+  int64_t awaited_bytes_ = 0;
 };
 
 }  // namespace headscope

@@ -50,7 +50,7 @@ void print_comparison(const TableArguments<CompareArguments>& arguments, TableFo
   const std::string b = "B " + arguments.source.b + ": " + result.b.describe();
   const Table table = result.table(arguments.rows());
   if (format != TableFormat::kText) print_notes({a, b});
-  const std::string metric(kMetrics.at(result.metric).name);
+  const std::string metric = result.metric_name();
   print_table(table, format, result.remarks,
               metric + ", A - B as " + result.mode + "\n" + a + "\n" + b + "\n");
 }

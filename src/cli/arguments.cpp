@@ -10,7 +10,7 @@
 namespace headscope::cli {
 namespace {
 
-void add_selection(const Command& command, Selection& selection) {
+void add_selection(const Command& command, Selection& selection, bool averages = true) {
   command.section("Heads");
   command.option("--targets", &selection.targets, "TARGETS",
                  "Such as \"24:8,12 | 32:all\" (default: all)");
@@ -18,12 +18,15 @@ void add_selection(const Command& command, Selection& selection) {
                  "Such as 8, 0,8,16, 8-16 or 3- (default: all)");
   command.option("--heads,--head", &selection.heads, "LIST", "Default: all");
   command.option("--stream", &selection.stream, "NAME", "Default: the run's first that suits");
-  command.option("--step", &selection.step, "N", "Default: the mean over steps");
+  command.option("--step", &selection.step, "N",
+                 averages ? "Default: the mean over steps" : "Default: the middle one");
   command.option("--pass,--passes", &selection.pass, "NAME",
-                 "cond (the default), uncond, perturbed or isolated");
+                 "cond (the default), uncond, perturbed, isolated, no_reference, nag or other");
   command.option("--stage", &selection.stage, "N", "Default: the last sampler call");
   command.option("--evaluation", &selection.evaluation, "N", "Default: 0");
-  command.option("--row", &selection.row, "N", "One video of the batch (default: their mean)");
+  command.option("--row", &selection.row, "N",
+                 averages ? "One video of the batch (default: their mean)"
+                          : "One video of the batch (default: the first)");
   command.section("Options");
 }
 
@@ -68,7 +71,7 @@ void add_format(const Command& command, std::string& format) {
 
 void RunArguments::add_to(const Command& command) {
   command.required("RUN", &run, "", "A run file");
-  add_selection(command, selection);
+  add_selection(command, selection, averages);
 }
 
 void PairArguments::add_to(const Command& command) {
@@ -84,14 +87,14 @@ void CompareArguments::add_to(const Command& command) {
 }
 
 Comparison CompareArguments::compute() const {
-  return compare(open_run(a), open_run(b), parse_metric(metric), mode, selection);
+  return compare_column(open_run(a), open_run(b), metric, mode, selection);
 }
 
 void MaskArguments::add_to(const Command& command) {
   RunArguments::add_to(command);
   command.section("Zone");
   command.option("--mask", &mask, "PATH",
-                 "A PNG or JPEG, or a folder of them that follows a subject");
+                 "A picture, or a clip or folder of frames that follows a subject");
   command.option("--box", &box, "L,T,R,B", "In place of a mask: shares of the frame, or pixels");
   command.option("--frame-size", &frame_size, "WxH", "For a box in pixels (default: 32 a token)");
   command.option("--threshold", &options.threshold, "X",

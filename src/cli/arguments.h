@@ -28,6 +28,7 @@ void add_format(const Command& command, std::string& format);
 struct RunArguments {
   std::string run;
   Selection selection;
+  bool averages = true;  ///< Over the steps and rows, where none is chosen.
 
   void add_to(const Command& command);
   [[nodiscard]] std::vector<std::string> inputs() const { return {run}; }

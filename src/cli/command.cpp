@@ -22,16 +22,21 @@ int complain(int status, const std::string& message) {
 
 }  // namespace
 
-int run(const std::vector<std::string>& arguments) {
+int run(const std::vector<std::string>& arguments, const std::function<void()>& hand_over,
+        const CheckBackends& check_backends) {
   try {
-    parse_and_perform(arguments, [](const Command& program) {
+    parse_and_perform(arguments, [&](const Command& program) {
       add_run_commands(program);
       add_analysis_commands(program);
       add_picture_commands(program);
+      add_track_command(program);
       add_decode_command(program);
-      add_doctor_command(program);
+      add_doctor_command(program, check_backends);
     });
     return std::cout.flush() ? 0 : complain(kFailure, "cannot write to standard output");
+  } catch (const FormatError& error) {
+    if (hand_over) hand_over();
+    return complain(kFailure, error.what());
   } catch (const UsageError& error) {
     return complain(kWrongCall, error.what());
   } catch (const Interrupted& interrupted) {

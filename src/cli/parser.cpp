@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "core/not_captured.h"
 #include "core/text.h"
 #include "headscope/error.h"
 #include "headscope/version.h"
@@ -31,23 +32,20 @@ std::pair<const CLI::App*, std::string> chosen_command(const CLI::App& program) 
   return {command, words};
 }
 
-/// The library names options as Python does. Those of a capture stay so, as it is made in Python.
-std::string with_flag_names(const std::string& message, const CLI::App& command) {
-  const size_t capture = std::min(message.find("capture with"), message.find("capture's"));
-  std::string own = message.substr(0, capture);
+/// The library names options as Python does. Here "top=" becomes "--top ", if there is such a flag.
+std::string with_flag_names(std::string message, const CLI::App& command) {
   for (const CLI::Option* option : command.get_options()) {
     for (const std::string& flag : option->get_lnames()) {
       std::string keyword = flag + "=";
       replace_all(keyword, "-", "_");
-      if (own.starts_with(keyword)) own.insert(0, " ");
-      replace_all(own, " " + keyword, " --" + flag + " ");
+      if (message.starts_with(keyword)) message.insert(0, " ");
+      replace_all(message, " " + keyword, " --" + flag + " ");
     }
   }
   for (const char* mark : {" ", ",", ";"}) {
-    replace_all(own, std::string(" ") + mark, mark);
+    replace_all(message, std::string(" ") + mark, mark);
   }
-  if (capture != std::string::npos) own += message.substr(capture);
-  return std::string(trim(own));
+  return std::string(trim(message));
 }
 
 UsageError explain(const CLI::ParseError& error, const CLI::App& program) {
@@ -94,9 +92,8 @@ void Command::flag(const char* name, bool& value, const char* help) const {
 
 void parse_and_perform(const std::vector<std::string>& arguments,
                        const std::function<void(const Command&)>& add_commands) {
-  CLI::App program(
-      "Headscope profiles and draws the attention heads of LTX-2 and other transformers.",
-      "headscope");
+  CLI::App program("Headscope profiles and draws the attention heads of video and image models.",
+                   "headscope");
   program.set_version_flag("--version", "headscope " + std::string(kVersion));
   program.require_subcommand(1);
   program.footer(
@@ -109,6 +106,8 @@ void parse_and_perform(const std::vector<std::string>& arguments,
     program.exit(request);
   } catch (const CLI::ParseError& error) {
     throw explain(error, program);
+  } catch (const NotCaptured&) {
+    throw;
   } catch (const UsageError& error) {
     throw UsageError(with_flag_names(error.what(), *chosen_command(program).first));
   }

@@ -71,6 +71,7 @@ void add_plot(const Command& plot, const char* name, Kind kind, const char* summ
     if (style.frames) options.frames = open_clip(path_from_utf8(*style.frames));
     const Figure figure = draw(arguments.source, options);
     print_notes(figure.notes);
+    print_notes(figure.font_warnings_for(output));
     for (const std::filesystem::path& written : figure.save(output, style.scale)) {
       std::cout << utf8(written) << '\n';
     }
@@ -114,19 +115,18 @@ Figure draw_panels(const Source& source, const PlotOptions& options) {
 
 void add_plots(const Command& program) {
   const Command plot = program.group("plot", "Draw a picture as PNG or SVG");
-  add_plot<MetricArguments>(plot, "metrics", Kind::kHeatmap, "A metric of every head",
-                            "run.safetensors --metric tube",
-                            [](const MetricArguments& source, const PlotOptions& options) {
-                              return plot_metric(open_run(source.run), parse_metric(source.metric),
-                                                 source.selection, options);
-                            });
   add_plot<MetricArguments>(
-      plot, "evolution", Kind::kCurves, "A metric of some heads over the steps",
-      "run.safetensors --targets 24:0,4,8",
+      plot, "metrics", Kind::kHeatmap, "A metric of every head", "run.safetensors --metric tube",
       [](const MetricArguments& source, const PlotOptions& options) {
-        return plot_evolution(open_run(source.run), parse_metric(source.metric), source.selection,
-                              options);
+        return plot_column(open_run(source.run), source.metric, source.selection, options);
       });
+  add_plot<MetricArguments>(plot, "evolution", Kind::kCurves,
+                            "A metric of some heads over the steps",
+                            "run.safetensors --targets 24:0,4,8",
+                            [](const MetricArguments& source, const PlotOptions& options) {
+                              return plot_column_evolution(open_run(source.run), source.metric,
+                                                           source.selection, options);
+                            });
   add_plot<RunArguments>(plot, "key-map", Kind::kPanels, "What some heads look at",
                          "run.safetensors --block 24 --frames frames/",
                          [](const RunArguments& source, const PlotOptions& options) {

@@ -1,6 +1,8 @@
 // The commands that make runs and list what is in them.
 #include <iostream>
 
+#include "analysis/metric_rows.h"
+#include "capture/checkpoint.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/progress_bar.h"
@@ -10,6 +12,7 @@
 #include "headscope/diagnosis.h"
 #include "headscope/dumps.h"
 #include "headscope/merge.h"
+#include "store/file.h"
 
 namespace headscope::cli {
 namespace {
@@ -56,6 +59,9 @@ void perform_profile(const ProfileArguments& arguments) {
   std::vector<std::filesystem::path> dumps;
   for (const std::string& dump : arguments.inputs) {
     dumps.push_back(path_from_utf8(dump));
+  }
+  if (const std::string left = describe_leftovers(cache_folder()); !left.empty()) {
+    print_notes({left});
   }
   arguments.make_and_save([&] {
     return profile_dumps(dumps, options,
@@ -152,10 +158,12 @@ struct MetricsArguments : InspectArguments {
 void perform_metrics(const MetricsArguments& arguments) {
   const TableFormat format = parse_table_format(arguments.format);
   MetricsQuery query = arguments.query;
-  if (arguments.sort) query.sort = parse_metric(*arguments.sort);
+  query.sort_column = arguments.sort;
   const Run run = open_run(arguments.run);
   if (const auto note = note_defaults(run, query)) print_notes({*note});
-  write_table(metrics_table(run, query), format, std::cout);
+  const MetricsListing listing = list_metrics(run, query);
+  if (listing.nan_note) print_notes({*listing.nan_note});
+  write_table(listing.table, format, std::cout);
 }
 
 void add_metrics(const Command& program) {
@@ -173,7 +181,7 @@ void add_metrics(const Command& program) {
   command.option("--heads,--head", &query.heads, "LIST", "Default: all");
   command.option("--steps,--step", &query.steps, "LIST", "Default: all");
   command.option("--passes,--pass", &query.passes, "NAMES",
-                 "Of cond, uncond, perturbed, isolated (default: all)");
+                 "Of cond, uncond, perturbed, isolated, no_reference, nag, other (default: all)");
   command.option("--stage", &query.stage, "N", "Only this sampler call");
   command.option("--evaluation", &query.evaluation, "N", "Only this evaluation of each step");
   command.option("--row", &query.row, "N", "Only this video of the batch (default: their mean)");

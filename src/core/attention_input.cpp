@@ -56,6 +56,20 @@ void validate_mask(const AttentionInput& input) {
   }
 }
 
+void validate_bias(const AttentionInput& input, const BiasTerm& term) {
+  const auto has_floats = [](const Tensor& vector, int64_t count) {
+    return vector.dtype() == DType::kFloat32 && vector.shape() == Shape{count};
+  };
+  if (!has_floats(term.queries, input.queries()) || !has_floats(term.keys, input.keys())) {
+    fail("a bias term needs a float32 for each of {} queries and {} keys", input.queries(),
+         input.keys());
+  }
+  const auto is_head = [&](int head) { return head >= 0 && head < input.heads(); };
+  if (term.row < 0 || term.row >= input.batch() || !std::ranges::all_of(term.heads, is_head)) {
+    fail("a bias term names a row or head that the call lacks");
+  }
+}
+
 }  // namespace
 
 int AttentionInput::key_head(int head) const {
@@ -92,6 +106,9 @@ void AttentionInput::validate() const {
     }
   }
   if (mask) validate_mask(*this);
+  for (const BiasTerm& term : bias) {
+    validate_bias(*this, term);
+  }
   if (scale && !std::isfinite(*scale)) fail("the scale must be a finite number, not {}", *scale);
   if (query_offset && (*query_offset < 0 || *query_offset > keys() - queries())) {
     fail("{} queries at offset {} do not lie within the {} tokens of k", queries(), *query_offset,

@@ -1,6 +1,5 @@
 #include "headscope/guider.h"
 
-#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -41,7 +40,12 @@ void Guider::validate() const {
 }
 
 double Guider::weight(Pass pass) const {
-  return std::array{0.0, cfg - 1, stg, modality - 1}.at(static_cast<size_t>(pass));
+  switch (pass) {
+    case Pass::kUncond: return cfg - 1;
+    case Pass::kPerturbed: return stg;
+    case Pass::kIsolated: return modality - 1;
+    default: return 0;
+  }
 }
 
 bool Guider::skips(int step) const {

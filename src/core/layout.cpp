@@ -4,9 +4,39 @@
 #include <vector>
 
 #include "core/fail.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace headscope {
+
+int64_t Compression::frames_before(int64_t latent) const {
+  const int64_t firsts = period > 0 ? ceil_div(latent, period) : std::min<int64_t>(latent, 1);
+  return firsts * first_frames + (latent - firsts) * later_frames;
+}
+
+int64_t Compression::frames_in(int64_t latent) const {
+  return frames_before(latent + 1) - frames_before(latent);
+}
+
+int64_t Compression::latent_of(int64_t frame) const {
+  const int64_t periods = period > 0 ? frame / frames_before(period) : 0;
+  const int64_t rest = frame - frames_before(periods * period);
+  return periods * period + (rest < first_frames ? 0 : 1 + (rest - first_frames) / later_frames);
+}
+
+void Compression::validate() const {
+  constexpr int64_t kMost = 4096;
+  if (std::min({first_frames, later_frames, pixels}) < 1 || period < 0 ||
+      std::max({first_frames, later_frames, period, pixels}) > kMost) {
+    fail("a token takes from 1 to {} frames and pixels, not {} then {} frames of {} pixels", kMost,
+         first_frames, later_frames, pixels);
+  }
+}
+
+bool TokenLayout::operator==(const TokenLayout& other) const {
+  return frames == other.frames && rows == other.rows && columns == other.columns &&
+         extra_before == other.extra_before && extra_after == other.extra_after;
+}
 
 std::optional<GridPosition> TokenLayout::position_of(int64_t token) const {
   const int64_t index = token - extra_before;
@@ -22,6 +52,7 @@ void TokenLayout::validate() const {
   if (extra_before < 0 || extra_after < 0) {
     fail("extra token counts cannot be negative, got {} and {}", extra_before, extra_after);
   }
+  compression.validate();
   const auto real = [](int64_t value) { return static_cast<double>(value); };
   const double total =
       real(frames) * real(rows) * real(columns) + real(extra_before) + real(extra_after);
@@ -39,9 +70,8 @@ std::string TokenLayout::describe() const {
 }
 
 TokenLayout parse_grid(std::string_view text) {
-  std::string plain = normalize_typed(text);
-  replace_all(plain, "\u00D7", "x");
-  const std::vector<std::string_view> parts = split(plain, "x,");
+  const std::string plain = normalize_typed(text);
+  const std::vector<std::string_view> parts = split(plain, "x*,()[]");
   std::vector<int> sizes;
   for (const std::string_view part : parts) {
     if (const std::optional<int> size = parse_index(part)) sizes.push_back(*size);

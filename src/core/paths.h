@@ -23,8 +23,6 @@ namespace headscope {
 }
 
 /// A path for a one-line message.
-[[nodiscard]] inline std::string in_quotes(const std::filesystem::path& path) {
-  return "'" + excerpt(utf8(path), 400) + "'";
-}
+[[nodiscard]] std::string in_quotes(const std::filesystem::path& path);
 
 }  // namespace headscope

@@ -3,107 +3,76 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/literals.h"
 #include "core/numbers.h"
 #include "core/text.h"
 
 namespace headscope {
 namespace {
 
-/// A spreadsheet's column titles, or Excel's note of its separator.
-bool is_header(std::string_view line) {
-  const std::vector<std::string_view> cells = split(line, ",;:\t");
-  const bool titles = cells.size() == 2 && (cells[0] == "block" || cells[0] == "blocks") &&
-                      (cells[1] == "head" || cells[1] == "heads");
-  return titles || line.starts_with("sep=");
+/// A whole number, also as numpy and pandas write a float: 24., 24.0 or 2.400e+01.
+std::optional<int> parse_whole(std::string_view text) {
+  constexpr int kMostDigits = 10;
+  const size_t mark = std::min(text.find("e+"), text.size());
+  const std::optional<int> exponent = mark == text.size() ? 0 : parse_index(text.substr(mark + 2));
+  const size_t point = std::min(text.find('.'), mark);
+  if (!exponent || *exponent > kMostDigits || point == 0) return std::nullopt;
+  std::string digits = std::string(text.substr(0, mark)).erase(point, 1);
+  const size_t whole = point + *exponent;
+  if (digits.find_first_not_of('0', whole) != std::string::npos) return std::nullopt;
+  digits.resize(whole, '0');
+  return parse_index(digits);
 }
 
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
+/// The items of a typed list, or of one that Python printed.
+std::vector<std::string> items_of(const std::string& text, std::string_view noun) {
+  if (!starts_as_literal(text)) {
+    const std::vector<std::string_view> items = split(text, ",\r\n");
+    return {items.begin(), items.end()};
+  }
+  const std::vector<Literal> lists = parse_literals(text);
+  const std::optional<std::vector<std::string>> items =
+      lists.size() == 1 ? lists.front().flat_items() : std::nullopt;
+  if (!items) fail("the {} list '{}' is not a flat list such as [0, 8, 16]", noun, excerpt(text));
+  return *items;
 }
 
-/// Of the quoted start of a cell, which may hold separators, line breaks and doubled quotes.
-size_t quoted_length(std::string_view cell) {
-  size_t length = 0;
-  while (cell.substr(length).starts_with('"')) {
-    const size_t closing = cell.find('"', length + 1);
-    if (closing == std::string_view::npos) break;
-    length = closing + 1;
+/// Takes the path off an item such as "layers.8-16".
+std::string_view take_list_path(std::string_view& item) {
+  const size_t dot = item.rfind('.');
+  const bool starts_as_name =
+      !item.empty() && (item[0] == '_' || (item[0] >= 'a' && item[0] <= 'z'));
+  if (!starts_as_name || dot == std::string_view::npos) return {};
+  const std::string_view path = item.substr(0, dot);
+  if (path.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.") != std::string_view::npos) {
+    return {};
   }
-  return length;
+  item.remove_prefix(dot + 1);
+  return path;
 }
 
-/// A table with more columns than `block` and `head`, such as a ranking.
-struct WideTable {
-  char separator = ',';
-  int64_t block = 0;
-  int64_t head = 0;
-
-  /// Takes a row off the text, with the empty cells, which keep the others in their columns.
-  [[nodiscard]] std::vector<std::string> take_row(std::string_view& text) const {
-    if (separator == ' ') {
-      const std::string line = normalize_typed(take_line(text));
-      const std::vector<std::string_view> words = split(line, " ");
-      return {words.begin(), words.end()};
-    }
-    const std::string ends = {separator, '\r', '\n'};
-    std::vector<std::string> cells;
-    for (bool has_more = true; has_more;) {
-      const size_t end = std::min(text.find_first_of(ends, quoted_length(text)), text.size());
-      cells.emplace_back(trim(normalize_typed(text.substr(0, end))));
-      has_more = text.substr(end).starts_with(separator);
-      text.remove_prefix(std::min(end + 1, text.size()));
-    }
-    return cells;
+const BlockList& find_list(const BlockLists& lists, const std::string& path) {
+  std::vector<std::string> paths;
+  for (const BlockList& list : lists) {
+    if (normalize_typed(list.path) == path) return list;
+    paths.push_back(excerpt(list.path));
   }
-
-  [[nodiscard]] static std::optional<WideTable> from_titles(std::string_view line) {
-    for (const char separator : {',', ';', '\t', ' '}) {
-      std::string_view rest = line;
-      const std::vector<std::string> titles = WideTable{separator}.take_row(rest);
-      const auto block = index_of(titles, "block");
-      const auto head = index_of(titles, "head");
-      const bool is_plain_pair = titles.size() == 2 && is_header(normalize_typed(line));
-      if (block && head && !is_plain_pair) return WideTable{separator, *block, *head};
-    }
-    return std::nullopt;
-  }
-
-  /// `line` is the row's first, for messages.
-  [[nodiscard]] Targets::Entry take_entry(std::string_view& text, std::string_view line) const {
-    const std::vector<std::string> row = take_row(text);
-    if (std::max(block, head) >= std::ssize(row)) {
-      fail("the row '{}' has no cell under the titles block and head", excerpt(line));
-    }
-    return {std::string(line), IndexList(row[block], "block"), IndexList(row[head], "head")};
-  }
-};
-
-/// Two cells of a spreadsheet, where ';' separates cells and not entries.
-bool is_semicolon_pair(std::string_view line) {
-  return line.find_first_of(",:|\t") == std::string_view::npos && split(line, ";").size() == 2;
-}
-
-Targets::Entry parse_entry(std::string_view text, std::string_view cell_separators) {
-  if (text == "all") return {std::string(text), {}, {}};
-  const bool has_lists = text.find(':') != std::string_view::npos;
-  const std::vector<std::string_view> sides = split(text, has_lists ? ":" : cell_separators);
-  const bool has_gap = !has_lists && text.find(",,") < text.find_last_not_of(',');
-  if (sides.size() != 2 || has_gap) {
-    fail("cannot read the target '{}'; write block,head or blocks:heads, such as 24,8 or 24:8,12",
-         excerpt(text));
-  }
-  return {std::string(text), IndexList(sides[0], "block"), IndexList(sides[1], "head")};
+  if (lists.empty()) fail("blocks have no names here, such as '{}'; give numbers", excerpt(path));
+  fail("the model has no blocks named '{}'; choose from {}", excerpt(path), fmt::join(paths, ", "));
 }
 
 }  // namespace
 
 IndexList::IndexList(std::string_view text, std::string noun) : noun_(std::move(noun)) {
-  const std::string plain = normalize_typed(text);
+  std::string plain = normalize_typed(without_code_fences(text));
+  replace_all(plain, "~", "-");
+  replace_all(plain, "--", "-");  // A Chinese keyboard's dash is two characters.
   ranges_.clear();
-  for (const std::string_view item : split(plain, ",\r\n")) {
-    ranges_.push_back(parse_range(item, text));
+  for (const std::string& item : items_of(plain, noun_)) {
+    std::string_view numbers = item;
+    const std::string_view path = noun_ == "block" ? take_list_path(numbers) : "";
+    ranges_.push_back(parse_range(numbers, text));
+    ranges_.back().list = path;
   }
   if (ranges_.empty()) fail("the {} list is empty; write all, 8, 0,8,16, 8-16 or 3-", noun_);
 }
@@ -118,19 +87,18 @@ std::string IndexList::text() const {
   for (const Range& range : ranges_) {
     std::string item = std::to_string(range.first);
     if (range.last != range.first) item += "-" + (range.last ? std::to_string(*range.last) : "");
-    items.push_back(item);
+    items.push_back(range.list.empty() ? item : range.list + "." + item);
   }
   return fmt::format("{}", fmt::join(items, ","));
 }
 
 IndexList::Range IndexList::parse_range(std::string_view item, std::string_view whole) const {
   if (item == "all") return {};
-  if (item.ends_with(".0")) item.remove_suffix(2);  // As pandas writes a column of floats.
   const size_t dash = item.find('-');
   const std::string_view end_text =
       dash == std::string_view::npos ? item : trim(item.substr(dash + 1));
-  const std::optional<int> first = parse_index(trim(item.substr(0, dash)));
-  const std::optional<int> last = parse_index(end_text);
+  const std::optional<int> first = parse_whole(trim(item.substr(0, dash)));
+  const std::optional<int> last = parse_whole(end_text);
   if (!first || (!last && !end_text.empty())) {
     fail("cannot read '{}' in the {} list '{}'; write all, 8, 0,8,16, 8-16 or 3-", excerpt(item),
          noun_, excerpt(whole));
@@ -141,13 +109,39 @@ IndexList::Range IndexList::parse_range(std::string_view item, std::string_view 
   return {*first, last};
 }
 
+bool IndexList::has_names() const {
+  return std::ranges::any_of(ranges_, [](const Range& range) { return !range.list.empty(); });
+}
+
+void IndexList::require_numbers() const {
+  for (const Range& range : ranges_) {
+    if (!range.list.empty()) find_list({}, range.list);
+  }
+}
+
+IndexList IndexList::numbered(const BlockLists& lists) const {
+  IndexList result = *this;
+  for (Range& range : result.ranges_) {
+    if (range.list.empty()) continue;
+    const BlockList& list = find_list(lists, range.list);
+    if (const int highest = range.last.value_or(range.first); highest >= list.count) {
+      fail("there is no block {}.{}; choose from {}.0-{}", range.list, highest, range.list,
+           list.count - 1);
+    }
+    range = {list.first + range.first, list.first + range.last.value_or(list.count - 1)};
+  }
+  return result;
+}
+
 bool IndexList::contains(int64_t index) const {
+  require_numbers();
   return std::any_of(ranges_.begin(), ranges_.end(), [index](const Range& range) {
     return index >= range.first && (!range.last || index <= *range.last);
   });
 }
 
 bool IndexList::names(int64_t index) const {
+  require_numbers();
   return std::any_of(ranges_.begin(), ranges_.end(), [index](const Range& range) {
     return index >= range.first && range.last && index <= *range.last;
   });
@@ -164,6 +158,7 @@ std::vector<IndexList> IndexList::items() const {
 }
 
 std::vector<int> IndexList::below(int64_t count) const {
+  require_numbers();
   std::vector<int> indices;
   for (const Range& range : ranges_) {
     const int64_t end = range.last ? std::min(int64_t{*range.last} + 1, count) : count;
@@ -176,6 +171,7 @@ std::vector<int> IndexList::below(int64_t count) const {
 }
 
 std::vector<int> IndexList::resolve(int64_t count) const {
+  require_numbers();
   for (const Range& range : ranges_) {
     const int highest = range.last.value_or(range.first);
     validate_indices({&highest, 1}, count, noun_);
@@ -183,32 +179,16 @@ std::vector<int> IndexList::resolve(int64_t count) const {
   return below(count);
 }
 
-Targets::Targets(std::string_view text) {
-  remove_prefix(text, "\uFEFF");
-  std::optional<WideTable> table;
-  while (!text.empty()) {
-    const std::string_view from_line = text;
-    const std::string_view typed = take_line(text);
-    const std::string line(trim(normalize_typed(typed)));
-    if (split(line, ",;").empty()) continue;
-    if (const auto titled = WideTable::from_titles(typed); titled || is_header(line)) {
-      table = titled;
-      continue;
-    }
-    if (table) {
-      text = from_line;
-      entries_.push_back(table->take_entry(text, line));
-      continue;
-    }
-    if (is_semicolon_pair(line)) {
-      entries_.push_back(parse_entry(line, ";"));
-      continue;
-    }
-    for (const std::string_view entry : split(line, "|;")) {
-      const bool empty_cells = split(entry, ",").empty();
-      if (!empty_cells) entries_.push_back(parse_entry(entry, ",\t"));
-    }
+Targets Targets::numbered(const BlockLists& lists) const {
+  Targets result = *this;
+  for (Entry& entry : result.entries_) {
+    entry.blocks = entry.blocks.numbered(lists);
   }
+  return result;
+}
+
+bool Targets::names(int block) const {
+  return std::ranges::any_of(entries_, [&](const Entry& one) { return one.blocks.names(block); });
 }
 
 bool Targets::contains(int block, int head) const {

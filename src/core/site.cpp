@@ -8,7 +8,7 @@ namespace headscope {
 namespace {
 
 bool is_called(Stream stream, std::string_view name) {
-  if (name == "sa") return stream == Stream::kVideoSelf || stream == Stream::kSelf;
+  if (name == "sa") return is_video_self_attention(stream);
   if (name == "ca") return stream == Stream::kVideoText || stream == Stream::kCross;
   return name == name_of(stream);
 }
@@ -28,25 +28,8 @@ std::vector<Value> parse_names(std::string_view text, const std::vector<Value>& 
 
 }  // namespace
 
-std::string_view name_of(Stream stream) {
-  return kStreamNames.at(static_cast<size_t>(stream));
-}
-
 std::string_view name_of(Pass pass) {
   return kPassNames.at(static_cast<size_t>(pass));
-}
-
-bool is_self_attention(Stream stream) {
-  return stream == Stream::kVideoSelf || stream == Stream::kAudioSelf || stream == Stream::kSelf;
-}
-
-bool is_cross_modal(Stream stream) {
-  return stream == Stream::kAudioToVideo || stream == Stream::kVideoToAudio;
-}
-
-bool has_audio_queries(Stream stream) {
-  return stream == Stream::kAudioSelf || stream == Stream::kAudioText ||
-         stream == Stream::kVideoToAudio;
 }
 
 Stream parse_stream(std::string_view name, const std::vector<Stream>& available) {
@@ -71,7 +54,8 @@ Pass parse_pass(std::string_view name) {
 }
 
 std::vector<Pass> parse_passes(std::string_view text) {
-  const std::vector<Pass> all = {Pass::kCond, Pass::kUncond, Pass::kPerturbed, Pass::kIsolated};
+  std::vector<Pass> all(kPassNames.size());
+  std::ranges::transform(kPassNames, all.begin(), parse_pass);
   return parse_names(text, all, parse_pass);
 }
 

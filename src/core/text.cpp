@@ -1,11 +1,42 @@
 #include "core/text.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 
 #include "core/paths.h"
 
 namespace headscope {
+namespace {
+
+std::optional<std::string> plain_form(char32_t code) {
+  constexpr char32_t kFullWidthOffset = 0xFEE0;
+  if (code >= 0xFF01 && code <= 0xFF5E) {
+    return std::string(1, static_cast<char>(code - kFullWidthOffset));
+  }
+  if ((code >= 0x2000 && code <= 0x200A) || code == 0x202F || code == 0x3000) return " ";
+  constexpr std::array<std::pair<std::u32string_view, std::string_view>, 12> kForms = {{
+      {U"\uFEFF\u200B\u200C\u200D\u200E\u200F\u202A\u202C\u2060", ""},
+      {U"\u2028\u2029", "\n"},
+      {U"‐‑‒–—―−ーｰ﹣", "-"},  // A Japanese keyboard's minus key gives the long vowel mark.
+      {U"〜∼", "~"},
+      {U"、､﹐﹑", ","},
+      {U"。｡", "."},
+      {U"∶︰﹕", ":"},
+      {U"﹔", ";"},
+      {U"【「｢『〔", "["},
+      {U"】」｣』〕", "]"},
+      {U"‘’", "'"},
+      {U"“”„", "\""},
+  }};
+  for (const auto& [typed, plain] : kForms) {
+    if (typed.find(code) != std::u32string_view::npos) return std::string(plain);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kBlank = " \t\r\n";
@@ -35,16 +66,31 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
   text = result.append(text, done);
 }
 
+std::string plain_punctuation(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const auto byte = [&](size_t i) { return static_cast<unsigned char>(text[i]); };
+    const bool has_three_bytes = text.size() >= 3 && (byte(0) & 0xF0) == 0xE0 &&
+                                 (byte(1) & 0xC0) == 0x80 && (byte(2) & 0xC0) == 0x80;
+    if (has_three_bytes) {
+      const char32_t code = (byte(0) & 0x0FU) << 12 | (byte(1) & 0x3FU) << 6 | (byte(2) & 0x3FU);
+      result += plain_form(code).value_or(std::string(text.substr(0, 3)));
+      text.remove_prefix(3);
+    } else if (remove_prefix(text, "\u00A0")) {
+      result += ' ';
+    } else if (remove_prefix(text, "\u00D7")) {
+      result += 'x';
+    } else {
+      result += text.front();
+      text.remove_prefix(1);
+    }
+  }
+  return result;
+}
+
 std::string normalize_typed(std::string_view text) {
-  std::string result(text);
-  for (const char* dropped :
-       {"\uFEFF", "\u200B", "\"", "'", "\u201C", "\u201D", "\u2018", "\u2019"}) {
-    replace_all(result, dropped, "");
-  }
-  for (const char* space : {"\u00A0", "\u2009", "\u202F"}) {
-    replace_all(result, space, " ");
-  }
-  replace_all(result, "\u2013", "-");
+  std::string result = plain_punctuation(text);
+  std::erase_if(result, [](char letter) { return letter == '"' || letter == '\''; });
   for (char& letter : result) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }
@@ -60,6 +106,18 @@ std::optional<int> parse_index(std::string_view text) {
   return value;
 }
 
+std::optional<double> parse_decimal(std::string_view text) {
+  const size_t point = std::min(text.find_first_of(".,"), text.size());
+  const std::string_view decimals = text.substr(std::min(point + 1, text.size()));
+  const std::string digits = std::string(text.substr(0, point)).append(decimals);
+  if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos) return {};
+  double value = 0;
+  for (const char digit : digits) {
+    value = 10 * value + (digit - '0');
+  }
+  return value / std::pow(10.0, static_cast<double>(decimals.size()));
+}
+
 std::optional<std::vector<int>> parse_indices(std::string_view text, std::string_view separators) {
   const std::string plain = normalize_typed(text);
   std::vector<int> indices;
@@ -69,6 +127,14 @@ std::optional<std::vector<int>> parse_indices(std::string_view text, std::string
     indices.push_back(*index);
   }
   return indices;
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  remove_prefix(text, "\r");
+  remove_prefix(text, "\n");
+  return line;
 }
 
 bool remove_prefix(std::string_view& text, std::string_view prefix) {

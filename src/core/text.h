@@ -15,16 +15,26 @@ namespace headscope {
 
 void replace_all(std::string& text, std::string_view from, std::string_view to);
 
-/// Undoes what editors and spreadsheets do to typed text: lowers the case, drops byte-order marks
-/// and quotes, and makes typographic spaces and dashes plain.
+/// Puts ASCII in place of the full-width characters and punctuation of Chinese and Japanese
+/// keyboards, and of typographic spaces, dashes and quotes. Drops invisible marks.
+[[nodiscard]] std::string plain_punctuation(std::string_view text);
+
+/// Undoes what keyboards, editors and spreadsheets do to typed text: makes its punctuation plain,
+/// lowers the case and drops quotes.
 [[nodiscard]] std::string normalize_typed(std::string_view text);
 
 /// Reads decimal digits and nothing else.
 [[nodiscard]] std::optional<int> parse_index(std::string_view text);
 
+/// A number as people type it, with a decimal point or comma, and nothing else.
+[[nodiscard]] std::optional<double> parse_decimal(std::string_view text);
+
 /// Reads typed whole numbers between any of the separators.
 [[nodiscard]] std::optional<std::vector<int>> parse_indices(std::string_view text,
                                                             std::string_view separators);
+
+/// Takes the first line off the text, and returns it without its end.
+std::string_view take_line(std::string_view& text);
 
 /// Returns whether the prefix was there.
 bool remove_prefix(std::string_view& text, std::string_view prefix);

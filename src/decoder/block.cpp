@@ -9,7 +9,7 @@
 namespace headscope::decoding {
 namespace {
 
-using Scratch = Workshop::Scratch;
+using Scratch = DecodeContext::Scratch;
 
 /// Normalises and rotates each head of a box's queries or keys.
 void prepare_heads(Rows tokens, const Box& box, int64_t heads, int64_t head_size, const Norm& norm,
@@ -28,18 +28,19 @@ void prepare_heads(Rows tokens, const Box& box, int64_t heads, int64_t head_size
 }  // namespace
 
 struct Block::Packed {
-  Packed(const BlockWeights& weights, std::span<const float> timestep, Workshop& workshop)
-      : q(packed_once(weights.q, workshop)),
-        k(packed_once(weights.k, workshop)),
-        v(packed_once(weights.v, workshop)),
-        projection(packed_once(weights.projection, workshop)),
-        mlp(weights, workshop),
+  Packed(const BlockWeights& weights, std::span<const float> timestep,
+         DecodeContext& decode_context)
+      : q(packed_once(weights.q, decode_context)),
+        k(packed_once(weights.k, decode_context)),
+        v(packed_once(weights.v, decode_context)),
+        projection(packed_once(weights.projection, decode_context)),
+        mlp(weights, decode_context),
         norm1(weights.norm1),
         norm2(weights.norm2),
         q_norm(weights.q_norm),
         k_norm(weights.k_norm) {
     if (!weights.context) return;
-    context = packed_once(*weights.context, workshop);
+    context = packed_once(*weights.context, decode_context);
     std::vector<float> modulation = floats_of(*weights.modulation);
     std::transform(timestep.begin(), timestep.end(), modulation.begin(), modulation.begin(),
                    std::plus());
@@ -54,7 +55,7 @@ struct Block::Packed {
   std::optional<Rotation> rotation;  ///< Of the frames that are being worked on.
 };
 
-Block::Block(const BlockWeights& weights, const volume::Window& window, const Box& box,
+Block::Block(const BlockWeights& weights, const neighborhood::Window& window, const Box& box,
              std::span<const float> modulation)
     : weights_(weights),
       window_(window),
@@ -67,24 +68,24 @@ Block::Block(const BlockWeights& weights, const volume::Window& window, const Bo
 
 Block::~Block() = default;
 
-void Block::advance(Frames& arriving, Frames& finished, Workshop& workshop) {
+void Block::advance(Frames& arriving, Frames& finished, DecodeContext& decode_context) {
   if (arriving.empty()) return;
-  if (!packed_) packed_ = std::make_unique<Packed>(weights_, modulation_, workshop);
+  if (!packed_) packed_ = std::make_unique<Packed>(weights_, modulation_, decode_context);
   while (next_to_finish_ < box_.frames.end) {
     Range frames = {next_to_finish_,
-                    std::min(next_to_finish_ + volume::kTileExtents[0], box_.frames.end)};
+                    std::min(next_to_finish_ + neighborhood::kTileExtents[0], box_.frames.end)};
     int64_t arrived = first_in_view_ + std::ssize(in_view_);
     const int64_t lacking = window_.frames.seen_by(frames).end - arrived;
     if (lacking > 0 && !arriving.empty()) {
       const Range fresh = move_frames(arriving, waiting_, lacking);
-      take_in(fresh, workshop);
+      take_in(fresh, decode_context);
       arrived = fresh.end;
     }
     while (frames.size() > 0 && window_.frames.seen_by(frames).end > arrived) {
       --frames.end;
     }
     if (frames.size() == 0) return;
-    finish(frames, workshop);
+    finish(frames, decode_context);
     next_to_finish_ = move_frames(waiting_, finished, frames.size()).end;
     forget_before(window_.frames.seen_by(next_to_finish_).begin);
   }
@@ -101,20 +102,20 @@ void Block::forget_before(int64_t frame) {
   }
 }
 
-void Block::take_in(const Range& frames, Workshop& workshop) {
+void Block::take_in(const Range& frames, DecodeContext& decode_context) {
   for (int64_t i = 0; i < frames.size(); ++i) {
-    if (spare_.empty()) spare_.push_back(workshop.allocate(2 * planes_.floats));
+    if (spare_.empty()) spare_.push_back(decode_context.allocate(2 * planes_.floats));
     in_view_.push_back(std::move(spare_.back()));
     spare_.pop_back();
   }
   const Box box = {frames, seen_.rows, seen_.columns};
-  if (!workshop.rehearses()) packed_->rotation.emplace(head_size_, box);
+  if (!decode_context.rehearses()) packed_->rotation.emplace(head_size_, box);
   const int64_t context_width = weights_.context ? weights_.context->inputs() : 0;
   const int64_t scratch = 3 * Scratch::floats_for(kBatchTokens, std::max(width_, context_width));
   const auto operations = static_cast<double>(2 * width_ * (2 * width_ + context_width));
-  const std::vector<Box> batches = cut_into_batches(box, workshop.threads());
-  workshop.run(std::ssize(batches), scratch, operations * static_cast<double>(box.tokens()),
-               [&](int64_t index, Scratch own) { project_keys(batches[index], own); });
+  const std::vector<Box> batches = cut_into_batches(box, decode_context.threads());
+  decode_context.run(std::ssize(batches), scratch, operations * static_cast<double>(box.tokens()),
+                     [&](int64_t index, Scratch own) { project_keys(batches[index], own); });
 }
 
 void Block::project_keys(const Box& batch, Scratch scratch) const {
@@ -147,17 +148,17 @@ void Block::project_keys(const Box& batch, Scratch scratch) const {
   keep(planes_.floats);
 }
 
-void Block::finish(const Range& frames, Workshop& workshop) {
+void Block::finish(const Range& frames, DecodeContext& decode_context) {
   const Box box = {frames, box_.rows, box_.columns};
-  if (!workshop.rehearses()) packed_->rotation.emplace(head_size_, box);
-  const std::vector<Box> tiles = volume::cut_into_tiles(box, workshop.threads());
+  if (!decode_context.rehearses()) packed_->rotation.emplace(head_size_, box);
+  const std::vector<Box> tiles = neighborhood::cut_into_tiles(box, decode_context.threads());
   const int64_t scratch = Scratch::floats_for(tiles.front().tokens() + 2 * kBatchTokens, width_) +
                           2 * Scratch::floats_for(kBatchTokens, kHiddenPart) +
                           attention_scratch(window_, planes_);
   const auto operations =
       static_cast<double>(2 * width_ * ((2 + 3 * kHiddenPerWidth) * width_ + 2 * window_.keys()));
-  workshop.run(std::ssize(tiles), scratch, operations * static_cast<double>(box.tokens()),
-               [&](int64_t index, Scratch own) { finish_tile(tiles[index], own); });
+  decode_context.run(std::ssize(tiles), scratch, operations * static_cast<double>(box.tokens()),
+                     [&](int64_t index, Scratch own) { finish_tile(tiles[index], own); });
 }
 
 void Block::finish_tile(const Box& tile, Scratch scratch) const {
@@ -195,9 +196,9 @@ void Block::attend(const Box& tile, Rows heads, Scratch scratch) const {
   const auto scale = static_cast<float>(std::numbers::log2e / std::sqrt(head_size_));
   float* const memory = scratch.floats(attention_scratch(window_, planes_));
   for (int64_t head = 0; head < width_ / head_size_; ++head) {
-    volume::best_kernels().attend({window_, planes_, tile, head, scale, keys, values,
-                                   first_in_view_, heads.data + head * head_size_, heads.stride,
-                                   memory});
+    neighborhood::best_kernels().attend({window_, planes_, tile, head, scale, keys, values,
+                                         first_in_view_, heads.data + head * head_size_,
+                                         heads.stride, memory});
   }
 }
 

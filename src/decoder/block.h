@@ -9,29 +9,29 @@ namespace headscope::decoding {
 class Block final : public Layer {
  public:
   /// `box` is what it must compute. `modulation` is the timestep's, in the diffusion stage.
-  Block(const BlockWeights& weights, const volume::Window& window, const Box& box,
+  Block(const BlockWeights& weights, const neighborhood::Window& window, const Box& box,
         std::span<const float> modulation);
   ~Block() override;
 
-  void advance(Frames& arriving, Frames& finished, Workshop& workshop) override;
+  void advance(Frames& arriving, Frames& finished, DecodeContext& decode_context) override;
 
  private:
   struct Packed;
 
-  void take_in(const Range& frames, Workshop& workshop);
-  void project_keys(const Box& batch, Workshop::Scratch scratch) const;
-  void finish(const Range& frames, Workshop& workshop);
-  void finish_tile(const Box& tile, Workshop::Scratch scratch) const;
-  void attend(const Box& tile, Rows heads, Workshop::Scratch scratch) const;
+  void take_in(const Range& frames, DecodeContext& decode_context);
+  void project_keys(const Box& batch, DecodeContext::Scratch scratch) const;
+  void finish(const Range& frames, DecodeContext& decode_context);
+  void finish_tile(const Box& tile, DecodeContext::Scratch scratch) const;
+  void attend(const Box& tile, Rows heads, DecodeContext::Scratch scratch) const;
   void forget_before(int64_t frame);
 
   const BlockWeights& weights_;
-  volume::Window window_;
+  neighborhood::Window window_;
   Box box_;
   Box seen_;
   int64_t width_;
   int64_t head_size_;
-  volume::Planes planes_;
+  neighborhood::Planes planes_;
   std::span<const float> modulation_;
   std::unique_ptr<Packed> packed_;
 

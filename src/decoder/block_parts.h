@@ -32,33 +32,33 @@ class Norm {
  private:
   std::vector<float> gain_;
   std::vector<float> shift_;
-  decltype(volume::Kernels::normalize) normalize_ = volume::best_kernels().normalize;
+  decltype(dense::Kernels::normalize) normalize_ = dense::best_kernels().normalize;
 };
 
-inline Linear packed_once(const Affine& source, Workshop& workshop) {
-  Linear linear(source, workshop);
-  if (!workshop.rehearses()) release_pages(source);
+inline Linear packed_once(const Affine& source, DecodeContext& decode_context) {
+  Linear linear(source, decode_context);
+  if (!decode_context.rehearses()) release_pages(source);
   return linear;
 }
 
 class Mlp {
  public:
-  Mlp(const BlockWeights& weights, Workshop& workshop) {
+  Mlp(const BlockWeights& weights, DecodeContext& decode_context) {
     for (const Range& hidden : Range{0, weights.gate.outputs()}.cut(kHiddenPart)) {
       Affine down = weights.down;
       down.weight = down.weight.slice(1, hidden.begin, hidden.end);
       parts_.push_back(
-          {packed_once(weights.gate.some_outputs(hidden.begin, hidden.size()), workshop),
-           packed_once(weights.up.some_outputs(hidden.begin, hidden.size()), workshop),
-           Linear(down, workshop), hidden.size()});
-      if (!workshop.rehearses()) release_pages(weights.down);
+          {packed_once(weights.gate.some_outputs(hidden.begin, hidden.size()), decode_context),
+           packed_once(weights.up.some_outputs(hidden.begin, hidden.size()), decode_context),
+           Linear(down, decode_context), hidden.size()});
+      if (!decode_context.rehearses()) release_pages(weights.down);
     }
   }
 
-  void add_to(Rows in, int64_t tokens, Rows out, Workshop::Scratch scratch) const {
+  void add_to(Rows in, int64_t tokens, Rows out, DecodeContext::Scratch scratch) const {
     const Rows gates = scratch.rows(tokens, kHiddenPart);
     const Rows ups = scratch.rows(tokens, kHiddenPart);
-    const auto gate = volume::best_kernels().gate;
+    const auto gate = dense::best_kernels().gate;
     for (const Part& part : parts_) {
       part.gate.apply(in, tokens, gates);
       part.up.apply(in, tokens, ups);

@@ -8,7 +8,7 @@ namespace {
 
 /// Built from the last layer to the first, as what each must compute follows from the next.
 struct Chain {
-  void prepend_blocks(const std::vector<BlockWeights>& blocks, const volume::Window& window,
+  void prepend_blocks(const std::vector<BlockWeights>& blocks, const neighborhood::Window& window,
                       std::span<const float> modulation = {}) {
     for (size_t i = blocks.size(); i-- > 0;) {
       layers.push_front(std::make_unique<Block>(blocks[i], window, needed, modulation));
@@ -20,17 +20,17 @@ struct Chain {
   std::deque<std::unique_ptr<Layer>> layers = {};
 };
 
-Chain build_chain(const Checkpoint& checkpoint, const Canvas& canvas,
+Chain build_chain(const Checkpoint& checkpoint, const PaddedLatent& padded,
                   std::span<const std::vector<float>> modulations, const Box& tile) {
   const Config& config = checkpoint.config;
   Chain chain = {tile};
-  for (int step = canvas.steps() - 1; step >= 0; --step) {
-    chain.layers.push_front(std::make_unique<PixelsOut>(checkpoint, canvas, chain.needed, step));
-    chain.prepend_blocks(checkpoint.diffusion, {canvas.token_grid(), config.diffusion.kernel},
+  for (int step = padded.steps() - 1; step >= 0; --step) {
+    chain.layers.push_front(std::make_unique<PixelsOut>(checkpoint, padded, chain.needed, step));
+    chain.prepend_blocks(checkpoint.diffusion, {padded.token_grid(), config.diffusion.kernel},
                          modulations[step]);
-    chain.layers.push_front(std::make_unique<PixelsIn>(checkpoint, canvas, chain.needed, step));
+    chain.layers.push_front(std::make_unique<PixelsIn>(checkpoint, padded, chain.needed, step));
   }
-  std::vector<Extents> grids = {canvas.latent_grid()};
+  std::vector<Extents> grids = {padded.latent_grid()};
   for (const StageConfig& stage : config.stages) {
     grids.push_back(Upsample::finer_grid(grids.back(), stage.stride));
   }
@@ -42,20 +42,20 @@ Chain build_chain(const Checkpoint& checkpoint, const Canvas& canvas,
     chain.layers.push_front(std::move(upsample));
     chain.prepend_blocks(checkpoint.stages.at(stage), {grids[stage], own.kernel});
   }
-  chain.layers.push_front(std::make_unique<LatentIn>(checkpoint, canvas, chain.needed));
+  chain.layers.push_front(std::make_unique<LatentIn>(checkpoint, padded, chain.needed));
   return chain;
 }
 
 }  // namespace
 
-void decode_tile(const Checkpoint& checkpoint, const Canvas& canvas,
+void decode_tile(const Checkpoint& checkpoint, const PaddedLatent& padded,
                  std::span<const std::vector<float>> modulations, const Box& tile, bool streams,
-                 Workshop& workshop, const std::function<void(const Frame&)>& take) {
-  const Chain chain = build_chain(checkpoint, canvas, modulations, tile);
+                 DecodeContext& decode_context, const std::function<void(const Frame&)>& take) {
+  const Chain chain = build_chain(checkpoint, padded, modulations, tile);
   std::vector<Frames> queues(chain.layers.size() + 1);
   // At the end of the latent all layers let go of the frames that they held back. Passing those on
   // a few at a time keeps them from piling up.
-  const int64_t at_once = streams ? volume::kTileExtents[0] : std::numeric_limits<int>::max();
+  const int64_t at_once = streams ? neighborhood::kTileExtents[0] : std::numeric_limits<int>::max();
   const std::function<void(size_t)> flow = [&](size_t layer) {
     while (!queues[layer].empty()) {
       Frames some;
@@ -64,7 +64,7 @@ void decode_tile(const Checkpoint& checkpoint, const Canvas& canvas,
         std::for_each(some.begin(), some.end(), take);
         continue;
       }
-      chain.layers[layer]->advance(some, queues[layer + 1], workshop);
+      chain.layers[layer]->advance(some, queues[layer + 1], decode_context);
       flow(layer + 1);
     }
   };

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "decoder/ends.h"
+#include "decoder/projections.h"
 
 namespace headscope::decoding {
 
@@ -11,8 +11,8 @@ namespace headscope::decoding {
 ///
 /// If it `streams`, the latent's frames enter one at a time, and each flows as far as it can.
 /// Otherwise all enter at once, and each layer finishes, and frees its weights, before the next.
-void decode_tile(const Checkpoint& checkpoint, const Canvas& canvas,
+void decode_tile(const Checkpoint& checkpoint, const PaddedLatent& padded,
                  std::span<const std::vector<float>> modulations, const Box& tile, bool streams,
-                 Workshop& workshop, const std::function<void(const Frame&)>& take);
+                 DecodeContext& decode_context, const std::function<void(const Frame&)>& take);
 
 }  // namespace headscope::decoding

@@ -3,7 +3,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "core/text.h"
-#include "kernels/volume/planes.h"
+#include "kernels/neighborhood/planes.h"
 
 namespace headscope::decoding {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "kernels/volume/geometry.h"
+#include "kernels/neighborhood/geometry.h"
 #include "store/json.h"
 
 namespace headscope::decoding {
 
-using volume::Extents;
+using neighborhood::Extents;
 
 inline constexpr int kContextStages = 4;
 inline constexpr int kFramesPerLatent = 8;

@@ -11,10 +11,11 @@ namespace headscope {
 namespace decoding {
 namespace {
 
-/// For what the workshop does not count: stacks, tables, and the checkpoint's pages being packed.
+/// For what the context does not count: stacks, tables, and the checkpoint's pages being
+/// packed.
 constexpr int64_t kUncountedBytes = 24'000'000;
 
-struct Way {
+struct Tiling {
   std::vector<Box> tiles;
   bool streams = true;
   int64_t peak_bytes = 0;
@@ -48,36 +49,37 @@ class Decode {
         latent_(latent),
         options_(options),
         execution_(execution),
-        canvas_(checkpoint.config, latent, options, 0),
-        shape_(canvas_.video_shape()) {
+        video_(checkpoint.config, latent, options, 0),
+        shape_(video_.video_shape()) {
     check_finite();
-    for (int step = 0; step < canvas_.steps(); ++step) {
+    for (int step = 0; step < video_.steps(); ++step) {
       modulations_.push_back(
-          modulation_at(checkpoint, 1 - static_cast<double>(step) / canvas_.steps()));
+          modulation_at(checkpoint, 1 - static_cast<double>(step) / video_.steps()));
     }
-    way_ = choose_way(parse_size(options.memory_budget));
+    tiling_ = choose_tiling(parse_size(options.memory_budget));
   }
 
   [[nodiscard]] DecodePlan plan() const {
-    return {shape_,       canvas_.noise_shape(), static_cast<int>(way_.tiles.size()),
-            way_.streams, way_.peak_bytes,       way_.operations * static_cast<double>(shape_[0])};
+    return {
+        shape_,          video_.noise_shape(), static_cast<int>(tiling_.tiles.size()),
+        tiling_.streams, tiling_.peak_bytes,   tiling_.operations * static_cast<double>(shape_[0])};
   }
 
   void run(const FrameSink& sink) const {
-    Workshop workshop(execution_, plan().operations);
+    DecodeContext decode_context(execution_, plan().operations);
     for (int64_t video = 0; video < shape_[0]; ++video) {
-      run_video(video, workshop, sink);
+      run_video(video, decode_context, sink);
     }
   }
 
  private:
   void check_finite() const {
     const Tensor channels(DType::kFloat32, {checkpoint_.config.latent_channels});
-    const Extents& grid = canvas_.latent_grid();
+    const Extents& grid = video_.latent_grid();
     for (int64_t video = 0; video < shape_[0]; ++video) {
-      const Canvas canvas(checkpoint_.config, latent_, options_, video);
+      const PaddedLatent padded(checkpoint_.config, latent_, options_, video);
       for (int64_t i = 0; i < grid[0] * grid[1] * grid[2]; ++i) {
-        canvas.read_latent({i / grid[2] / grid[1], i / grid[2] % grid[1], i % grid[2]},
+        padded.read_latent({i / grid[2] / grid[1], i / grid[2] % grid[1], i % grid[2]},
                            channels.values<float>().data());
         if (!all_finite(channels.values<float>())) fail("the latent holds NaN or infinity");
       }
@@ -85,24 +87,25 @@ class Decode {
   }
 
   /// Stops once a tile is over the limit.
-  [[nodiscard]] Way rehearse(const std::vector<Box>& tiles, bool streams, int64_t limit) const {
+  [[nodiscard]] Tiling rehearse(const std::vector<Box>& tiles, bool streams, int64_t limit) const {
     // One frame being put together, one being handed over, and what a sink makes of it.
     const int64_t outside = kUncountedBytes + 3 * 4 * shape_[1] * shape_[3] * shape_[4];
-    Workshop workshop(execution_, std::nullopt);
+    DecodeContext decode_context(execution_, std::nullopt);
     for (const Box& tile : tiles) {
       if (execution_.progress) execution_.progress(0);
-      decode_tile(checkpoint_, canvas_, modulations_, tile, streams, workshop, [](const Frame&) {});
-      if (workshop.peak_bytes() + outside > limit) break;
+      decode_tile(checkpoint_, video_, modulations_, tile, streams, decode_context,
+                  [](const Frame&) {});
+      if (decode_context.peak_bytes() + outside > limit) break;
     }
-    return {tiles, streams, workshop.peak_bytes() + outside, workshop.operations()};
+    return {tiles, streams, decode_context.peak_bytes() + outside, decode_context.operations()};
   }
 
-  [[nodiscard]] Way choose_way(int64_t budget) const {
-    const std::vector<std::vector<Box>> tilings = tilings_of(canvas_.kept());
+  [[nodiscard]] Tiling choose_tiling(int64_t budget) const {
+    const std::vector<std::vector<Box>> tilings = tilings_of(video_.kept());
     for (const std::vector<Box>& tiles : tilings) {
-      const Way streamed = rehearse(tiles, true, budget);
-      const Way layered = rehearse(tiles, false, budget);
-      const Way& smaller = streamed.peak_bytes < layered.peak_bytes ? streamed : layered;
+      const Tiling streamed = rehearse(tiles, true, budget);
+      const Tiling layered = rehearse(tiles, false, budget);
+      const Tiling& smaller = streamed.peak_bytes < layered.peak_bytes ? streamed : layered;
       if (smaller.peak_bytes <= budget) return smaller;
     }
     const int64_t unlimited = std::numeric_limits<int64_t>::max();
@@ -117,7 +120,7 @@ class Decode {
   /// Puts a tile's patches into a frame.
   void place(const float* patches, const Box& tile, const Tensor& picture) const {
     const int64_t size = checkpoint_.config.patch;
-    const Box& kept = canvas_.kept();
+    const Box& kept = video_.kept();
     float* const pixels = picture.values<float>().data();
     for (int64_t token = 0; token < tile.frame_tokens(); ++token) {
       const int64_t top = (tile.rows.begin - kept.rows.begin + token / tile.columns.size()) * size;
@@ -132,9 +135,9 @@ class Decode {
   }
 
   /// A tile is decoded for all frames, so those of all but the last wait on disk.
-  void run_video(int64_t video, Workshop& workshop, const FrameSink& sink) const {
-    const Canvas canvas(checkpoint_.config, latent_, options_, video);
-    const std::vector<Box>& tiles = way_.tiles;
+  void run_video(int64_t video, DecodeContext& decode_context, const FrameSink& sink) const {
+    const PaddedLatent padded(checkpoint_.config, latent_, options_, video);
+    const std::vector<Box>& tiles = tiling_.tiles;
     const auto disk = tiles.size() > 1 ? std::make_shared<SpillFile>(cache_folder()) : nullptr;
     std::vector<std::vector<StoredTensor>> waiting(shape_[2]);
     for (const Box& tile : tiles) {
@@ -158,7 +161,7 @@ class Decode {
         }
         sink(video, frame.number, picture);
       };
-      decode_tile(checkpoint_, canvas, modulations_, tile, way_.streams, workshop, take);
+      decode_tile(checkpoint_, padded, modulations_, tile, tiling_.streams, decode_context, take);
     }
   }
 
@@ -166,10 +169,10 @@ class Decode {
   const TensorView& latent_;
   const DecodeOptions& options_;
   const Execution& execution_;
-  Canvas canvas_;
+  PaddedLatent video_;
   Shape shape_;
   std::vector<std::vector<float>> modulations_;
-  Way way_;
+  Tiling tiling_;
 };
 
 }  // namespace

@@ -135,20 +135,20 @@ void Decoder::save(const TensorView& latent, const fs::path& path, double frame_
 Tensor load_latent(const fs::path& path) {
   const SafetensorsFile file(path);
   for (const char* name : {"latent_tensor", "latent", "latents"}) {
-    if (file.contains(name)) return file.tensor(name);
+    if (file.contains(name)) return file.read(name);
   }
   const std::vector<std::string> names = file.names();
   if (names.size() != 1) {
     fail<FileError>("{} has {} tensors, and none is called latent or latent_tensor",
                     in_quotes(path), names.size());
   }
-  return file.tensor(names.front());
+  return file.read(names.front());
 }
 
 Tensor load_noise(const fs::path& path) {
   const SafetensorsFile file(path);
   if (!file.contains("noise")) fail("{} has no tensor called noise", in_quotes(path));
-  return file.tensor("noise");
+  return file.read("noise");
 }
 
 }  // namespace headscope

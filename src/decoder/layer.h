@@ -8,16 +8,16 @@
 
 namespace headscope::decoding {
 
-using volume::Box;
-using volume::Range;
+using neighborhood::Box;
+using neighborhood::Range;
 
 /// Values for the tokens of an area of one frame.
-struct Sheet {
-  Sheet() = default;
-  Sheet(const Box& box, int64_t token_width, Workshop& workshop)
+struct TokenGrid {
+  TokenGrid() = default;
+  TokenGrid(const Box& box, int64_t token_width, DecodeContext& decode_context)
       : area(box),
         width(token_width),
-        memory(workshop.allocate(box.frame_tokens() * token_width)) {}
+        memory(decode_context.allocate(box.frame_tokens() * token_width)) {}
 
   [[nodiscard]] Rows at(int64_t row, int64_t column) const {
     const int64_t token =
@@ -32,9 +32,9 @@ struct Sheet {
 
 struct Frame {
   int64_t number = 0;
-  Sheet x;
-  Sheet context = {};  ///< In the diffusion stage.
-  Sheet pixels = {};   ///< Likewise, as patches.
+  TokenGrid x;
+  TokenGrid context = {};  ///< In the diffusion stage.
+  TokenGrid pixels = {};   ///< Likewise, as patches.
 };
 
 using Frames = std::deque<Frame>;
@@ -47,7 +47,7 @@ class Layer {
   Layer& operator=(const Layer&) = delete;
 
   /// Takes all of `arriving`, and appends the frames that it can finish to `finished`.
-  virtual void advance(Frames& arriving, Frames& finished, Workshop& workshop) = 0;
+  virtual void advance(Frames& arriving, Frames& finished, DecodeContext& decode_context) = 0;
 };
 
 inline void copy_tokens(Rows from, int64_t count, int64_t width, Rows to) {
@@ -57,19 +57,19 @@ inline void copy_tokens(Rows from, int64_t count, int64_t width, Rows to) {
 }
 
 /// Copies a box's tokens out of consecutive frames.
-inline void gather(const Frames& frames, Sheet Frame::*which, const Box& box, Rows tokens) {
+inline void gather(const Frames& frames, TokenGrid Frame::*which, const Box& box, Rows tokens) {
   box.for_each_line([&](int64_t frame, int64_t row, int64_t place) {
-    const Sheet& sheet = frames[frame - frames.front().number].*which;
-    copy_tokens(sheet.at(row, box.columns.begin), box.columns.size(), sheet.width,
+    const TokenGrid& grid = frames[frame - frames.front().number].*which;
+    copy_tokens(grid.at(row, box.columns.begin), box.columns.size(), grid.width,
                 tokens.from(place));
   });
 }
 
-inline void scatter(Rows tokens, const Box& box, const Frames& frames, Sheet Frame::*which) {
+inline void scatter(Rows tokens, const Box& box, const Frames& frames, TokenGrid Frame::*which) {
   box.for_each_line([&](int64_t frame, int64_t row, int64_t place) {
-    const Sheet& sheet = frames[frame - frames.front().number].*which;
-    copy_tokens(tokens.from(place), box.columns.size(), sheet.width,
-                sheet.at(row, box.columns.begin));
+    const TokenGrid& grid = frames[frame - frames.front().number].*which;
+    copy_tokens(tokens.from(place), box.columns.size(), grid.width,
+                grid.at(row, box.columns.begin));
   });
 }
 

@@ -11,19 +11,20 @@ constexpr int64_t kOutputBlock = 256;
 
 }  // namespace
 
-Linear::Linear(const Affine& source, Workshop& workshop) {
+Linear::Linear(const Affine& source, DecodeContext& decode_context) {
   const int64_t width = kernels_->panel_width;
   const int64_t padded = round_up(source.outputs(), width);
-  weights_ = workshop.allocate(padded * (source.inputs() + 1));
-  if (workshop.rehearses()) return;
+  weights_ = decode_context.allocate(padded * (source.inputs() + 1));
+  if (decode_context.rehearses()) return;
 
   std::vector<int64_t> block_starts;
   int64_t offset = 0;
-  for (const volume::Range& block : volume::Range{0, source.outputs()}.cut(kOutputBlock)) {
-    for (const volume::Range& inputs :
-         volume::Range{0, source.inputs()}.cut(kernels_->panel_depth)) {
+  for (const neighborhood::Range& block :
+       neighborhood::Range{0, source.outputs()}.cut(kOutputBlock)) {
+    for (const neighborhood::Range& inputs :
+         neighborhood::Range{0, source.inputs()}.cut(kernels_->panel_depth)) {
       block_starts.push_back(std::ssize(panels_));
-      for (const volume::Range& outputs : block.cut(width)) {
+      for (const neighborhood::Range& outputs : block.cut(width)) {
         panels_.push_back({outputs, inputs, std::exchange(offset, offset + inputs.size() * width)});
       }
     }
@@ -31,11 +32,12 @@ Linear::Linear(const Affine& source, Workshop& workshop) {
   block_starts.push_back(std::ssize(panels_));
   const std::vector<float> gate =
       source.gate ? floats_of(*source.gate) : std::vector<float>(source.outputs(), 1);
-  workshop.run(std::ssize(block_starts) - 1, 0, 0, [&](int64_t block, Workshop::Scratch) {
-    for (int64_t panel = block_starts[block]; panel < block_starts[block + 1]; ++panel) {
-      pack(source, panels_[panel], gate);
-    }
-  });
+  decode_context.run(
+      std::ssize(block_starts) - 1, 0, 0, [&](int64_t block, DecodeContext::Scratch) {
+        for (int64_t panel = block_starts[block]; panel < block_starts[block + 1]; ++panel) {
+          pack(source, panels_[panel], gate);
+        }
+      });
   if (!source.bias) return;
   bias_ = weights_.get() + offset;
   const std::vector<float> bias = floats_of(*source.bias);
@@ -47,7 +49,7 @@ void Linear::pack(const Affine& source, const Panel& panel, const std::vector<fl
   constexpr int64_t kDeepest = 256;
   const int64_t width = kernels_->panel_width;
   std::array<std::array<float, kDeepest>, kTogether> rows;
-  for (const volume::Range& outputs : panel.outputs.cut(kTogether)) {
+  for (const neighborhood::Range& outputs : panel.outputs.cut(kTogether)) {
     for (int64_t row = 0; row < outputs.size(); ++row) {
       const std::span<float> values = std::span(rows[row]).first(panel.inputs.size());
       load_floats(source.weight.address({outputs.begin + row, panel.inputs.begin}),

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "decoder/checkpoint.h"
-#include "decoder/workshop.h"
+#include "decoder/decode_context.h"
 
 namespace headscope::decoding {
 
@@ -11,7 +11,7 @@ inline constexpr int64_t kBatchTokens = 192;
 /// A linear layer in fp32, with its weights in the order in which the product reads them.
 class Linear {
  public:
-  Linear(const Affine& source, Workshop& workshop);
+  Linear(const Affine& source, DecodeContext& decode_context);
 
   /// The outputs must come from `Scratch::rows`.
   void apply(Rows inputs, int64_t tokens, Rows outputs) const {
@@ -23,15 +23,15 @@ class Linear {
 
  private:
   struct Panel {
-    volume::Range outputs;
-    volume::Range inputs;
+    neighborhood::Range outputs;
+    neighborhood::Range inputs;
     int64_t offset;
   };
 
   void pack(const Affine& source, const Panel& panel, const std::vector<float>& gate) const;
   void run(Rows inputs, int64_t tokens, Rows outputs, bool accumulates) const;
 
-  const volume::Kernels* kernels_ = &volume::best_kernels();
+  const dense::Kernels* kernels_ = &dense::best_kernels();
   std::vector<Panel> panels_;
   Buffer weights_;
   float* bias_ = nullptr;

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <vector>
 
-#include "kernels/volume/geometry.h"
+#include "kernels/neighborhood/geometry.h"
 
 namespace headscope::decoding {
 
@@ -11,7 +11,7 @@ namespace headscope::decoding {
 /// row and column, in each of which neighbouring channels are rotated as pairs.
 class Rotation {
  public:
-  Rotation(int64_t head_size, const volume::Box& box) {
+  Rotation(int64_t head_size, const neighborhood::Box& box) {
     int64_t time_size = 2 * (head_size / 8);
     if ((head_size - time_size) / 2 % 2 != 0) time_size -= 2;
     const int64_t space_size = (head_size - time_size) / 2;
@@ -19,7 +19,7 @@ class Rotation {
               Part(space_size, box.columns)};
   }
 
-  void apply(float* head, const volume::Extents& position) const {
+  void apply(float* head, const neighborhood::Extents& position) const {
     for (int axis = 0; axis < 3; ++axis) {
       const Part& part = parts_[axis];
       const float* turns = part.turns.data() + (position[axis] - part.first) * part.size;
@@ -36,7 +36,7 @@ class Rotation {
  private:
   struct Part {
     Part() = default;
-    Part(int64_t channels, const volume::Range& positions)
+    Part(int64_t channels, const neighborhood::Range& positions)
         : size(channels), first(positions.begin) {
       for (int64_t position = first; position < positions.end; ++position) {
         for (int64_t i = 0; i < size; i += 2) {

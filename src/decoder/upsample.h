@@ -14,12 +14,12 @@ class Upsample final : public Layer {
   [[nodiscard]] static Extents finer_grid(const Extents& grid, const Extents& stride);
   [[nodiscard]] const Box& source() const { return source_; }
 
-  void advance(Frames& arriving, Frames& finished, Workshop& workshop) override;
+  void advance(Frames& arriving, Frames& finished, DecodeContext& decode_context) override;
 
  private:
   [[nodiscard]] int64_t finer_frame(int64_t frame, int64_t part) const;
   void spread(const Frames& coarse, const Box& batch, const Frames& fine,
-              Workshop::Scratch scratch) const;
+              DecodeContext::Scratch scratch) const;
 
   const Affine& weights_;
   Extents stride_;

@@ -89,6 +89,14 @@ Colour ColourMap::at(double share) const {
   return levels_.at(static_cast<size_t>(std::clamp(share * kLevels, 0.0, kLevels - 1.0)));
 }
 
+ColourMap ColourMap::from(double share) const {
+  ColourMap part = *this;
+  for (int level = 0; level < kLevels; ++level) {
+    part.levels_.at(level) = at(std::lerp(share, 1.0, (level + 0.5) / kLevels));
+  }
+  return part;
+}
+
 ValueRange ValueRange::of(std::vector<float> values, double percentile,
                           std::optional<double> centre) {
   if (!(percentile > 0 && percentile <= 1)) {

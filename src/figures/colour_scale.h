@@ -19,6 +19,9 @@ class ColourMap {
   [[nodiscard]] Colour at(double share) const;
   [[nodiscard]] const std::array<Colour, kLevels>& levels() const { return levels_; }
 
+  /// The colours from `share` on, spread over all levels.
+  [[nodiscard]] ColourMap from(double share) const;
+
   /// Whether its middle stands for a neutral value.
   [[nodiscard]] bool diverges() const { return diverges_; }
 

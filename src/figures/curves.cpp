@@ -95,7 +95,7 @@ class Plot {
     drawing_.outline(area_, kMutedInk);
     drawing_.add(Text{area_.x + area_.width / 2, bottom + 31, chart_.x_label, kAxisTitleSize,
                       Align::kMiddle});
-    drawing_.add(Text{kSheetMargin + kAxisTitleSize / 2, area_.y + area_.height / 2,
+    drawing_.add(Text{kFigureMargin + kAxisTitleSize / 2, area_.y + area_.height / 2,
                       fit_text(chart_.y_label, kAxisTitleSize, area_.height + 40), kAxisTitleSize,
                       Align::kMiddle, kInk, true});
   }
@@ -142,15 +142,16 @@ class Plot {
 
 }  // namespace
 
-Drawing draw_chart(const Chart& chart, const Sheet& sheet, const PlotOptions& options) {
-  constexpr double kBelowPlot = 36 + kSheetMargin;
+Drawing draw_chart(const Chart& chart, const FigureFrame& figure_frame,
+                   const PlotOptions& options) {
+  constexpr double kBelowPlot = 36 + kFigureMargin;
   constexpr double kLeastPlot = 80;
   const double width = checked_option("width", options.width.value_or(760), 64, 8192);
   const double height = checked_option("height", options.height.value_or(420), 64, 8192);
   const std::vector<Colour> colours = curve_colours(chart.curves.size(), options.colormap);
 
   // A picture too small for its labels grows.
-  Drawing page = sheet.heading(std::max(width, 320.0));
+  Drawing page = figure_frame.heading(std::max(width, 320.0));
   Rectangle area{.y = page.height,
                  .height = std::max(kLeastPlot, height - page.height - kBelowPlot)};
   const ValueRange values = value_range(chart);
@@ -158,9 +159,9 @@ Drawing draw_chart(const Chart& chart, const Sheet& sheet, const PlotOptions& op
   for (const Tick& tick : ticks) {
     area.x = std::max(area.x, std::ceil(text_width(tick.text, kLabelSize)));
   }
-  area.x += kSheetMargin + kAxisTitleSize + 16;
+  area.x += kFigureMargin + kAxisTitleSize + 16;
   Drawing legend = draw_legend(chart, colours, area.height + 24);
-  const double beside = std::ceil(legend.width) + 2 * kSheetMargin;
+  const double beside = std::ceil(legend.width) + 2 * kFigureMargin;
   area.width = std::max(2 * kLeastPlot, page.width - area.x - beside);
 
   Plot plot(chart, values, area, page);
@@ -168,7 +169,7 @@ Drawing draw_chart(const Chart& chart, const Sheet& sheet, const PlotOptions& op
   for (size_t i = 0; i < chart.curves.size(); ++i) {
     plot.draw_curve(chart.curves[i], colours[i]);
   }
-  page.place(std::move(legend), area.x + area.width + kSheetMargin, area.y);
+  page.place(std::move(legend), area.x + area.width + kFigureMargin, area.y);
   page.width = area.x + area.width + beside;
   page.height = area.y + area.height + kBelowPlot;
   return page;

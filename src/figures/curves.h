@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "figures/sheet.h"
+#include "figures/figure_frame.h"
 
 namespace headscope {
 
@@ -21,7 +21,7 @@ struct Chart {
   std::vector<Curve> curves = {};
 };
 
-[[nodiscard]] Drawing draw_chart(const Chart& chart, const Sheet& sheet,
+[[nodiscard]] Drawing draw_chart(const Chart& chart, const FigureFrame& figure_frame,
                                  const PlotOptions& options);
 
 }  // namespace headscope

@@ -2,20 +2,19 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "figures/curves.h"
-#include "store/arrays.h"
 
 namespace headscope {
 namespace {
 
 constexpr int64_t kMaxCurves = 64;
 
-Chart::Curve curve_of(const Head& head, Metric metric, const std::vector<int>& steps) {
+Chart::Curve curve_of(const Head& head, const MetricColumn& metric, const std::vector<int>& steps) {
   Chart::Curve curve{fmt::format("{}:{}", head.block, head.number), {}};
   for (const int step : steps) {
     Head at_step = head;
     std::erase_if(at_step.records, [&](const Record* record) { return record->site.step != step; });
     curve.values.push_back(at_step.metric(metric));
-    curve.errors.push_back(at_step.metric(metric, arrays::kErrors));
+    curve.errors.push_back(at_step.metric(metric, Field::kError));
   }
   return curve;
 }
@@ -24,15 +23,21 @@ Chart::Curve curve_of(const Head& head, Metric metric, const std::vector<int>& s
 
 Figure plot_evolution(const Run& run, Metric metric, const Selection& selection,
                       const PlotOptions& options) {
+  return plot_column_evolution(run, kMetrics.at(metric).name, selection, options);
+}
+
+Figure plot_column_evolution(const Run& run, std::string_view name, const Selection& selection,
+                             const PlotOptions& options) {
+  const MetricColumn metric = MetricColumn::find(run, name);
   if (selection.step) fail("an evolution runs over all steps; leave out step=");
-  const HeadSet set(run, selection);
+  HeadSet set(run, selection);
   set.require_metric(metric);
+  set.narrow_to_steps_with(metric);
   if (set.size() > kMaxCurves) {
     fail("{} curves cannot be told apart; choose at most {} heads with targets=, blocks= or heads=",
          set.size(), kMaxCurves);
   }
-  const MetricInfo& info = kMetrics.at(metric);
-  Chart chart{"step", std::string(info.name), set.steps()};
+  Chart chart{"step", metric.name(), set.steps()};
   const Remarks remarks = set.remarks(HeadSet::Steps::kApart);
   Figure figure{.values = Tensor(DType::kFloat32, {set.size(), std::ssize(chart.positions)}),
                 .notes = remarks.notes};
@@ -46,10 +51,11 @@ Figure plot_evolution(const Run& run, Metric metric, const Selection& selection,
   }
   figure.summary = fmt::format("{}", fmt::join(lines, "\n"));
 
-  const std::string caption = fmt::format("{}. A curve for each block:head{}", remarks.caption,
-                                          run.sample ? ", with bars of one standard error" : "");
-  const Sheet sheet{options.title.value_or(std::string(info.meaning)), caption};
-  figure.pages = {std::make_shared<Drawing>(draw_chart(chart, sheet, options))};
+  const std::string caption =
+      fmt::format("{}. A curve for each block:head{}", remarks.caption,
+                  metric.has_errors(run) ? ", with bars of one standard error" : "");
+  const FigureFrame figure_frame{options.title.value_or(metric.meaning()), caption};
+  figure.pages = {std::make_shared<Drawing>(draw_chart(chart, figure_frame, options))};
   return figure;
 }
 

@@ -4,6 +4,7 @@
 #include "core/numbers.h"
 #include "core/paths.h"
 #include "figures/drawing.h"
+#include "figures/font.h"
 #include "headscope/selectors.h"
 #include "images/encode.h"
 #include "store/file.h"
@@ -49,6 +50,24 @@ std::string Figure::png(int page, double scale) const {
 
 std::string Figure::svg(int page) const {
   return to_svg(page_of(*this, page));
+}
+
+std::vector<std::string> Figure::font_warnings(int page) const {
+  std::vector<std::string_view> texts;
+  for (const auto& mark : page_of(*this, page).marks) {
+    if (const auto* text = std::get_if<Text>(&mark)) texts.emplace_back(text->text);
+  }
+  return headscope::font_warnings(texts);
+}
+
+std::vector<std::string> Figure::font_warnings_for(const fs::path& path) const {
+  std::vector<std::string> warnings;
+  if (extension_of(path) != ".png") return warnings;
+  for (int page = 0; page < std::ssize(pages); ++page) {
+    std::ranges::move(font_warnings(page), std::back_inserter(warnings));
+  }
+  sort_unique(warnings);
+  return warnings;
 }
 
 void Figure::check_name(const fs::path& path) {

@@ -1,8 +1,8 @@
 // The keep-mask, and a reference's weights.
 #include <cmath>
 
+#include "figures/figure_frame.h"
 #include "figures/font.h"
-#include "figures/sheet.h"
 
 namespace headscope {
 namespace {
@@ -60,9 +60,10 @@ Figure plot_keep_mask(const KeepMask& mask, const PlotOptions& options) {
     legend.fill({0, y, 14, 14}, colour);
     legend.add(Text{20, y + 7, word, kLabelSize});
   }
-  drawing.place(std::move(legend), drawing.width + kSheetMargin, 18);
-  const Sheet sheet{options.title.value_or("Keep-mask: the attentions that each sample skips"), ""};
-  return {.pages = {std::make_shared<Drawing>(sheet.around({std::move(drawing), {}}))},
+  drawing.place(std::move(legend), drawing.width + kFigureMargin, 18);
+  const FigureFrame figure_frame{
+      options.title.value_or("Keep-mask: the attentions that each sample skips"), ""};
+  return {.pages = {std::make_shared<Drawing>(figure_frame.around({std::move(drawing), {}}))},
           .values = values};
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "figures/sheet.h"
+#include "figures/figure_frame.h"
 #include "headscope/selectors.h"
 
 namespace headscope {

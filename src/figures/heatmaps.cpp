@@ -17,6 +17,7 @@ struct Heatmap {
   double percentile = 1;
   std::optional<double> neutral = {};  ///< Where a diverging colour map has its middle.
   bool always_centred = false;
+  bool is_never_negative = false;
 };
 
 std::string summarize(std::vector<HeadValue> values) {
@@ -50,11 +51,15 @@ Figure draw_heatmap(const Heatmap& heatmap, const PlotOptions& options,
     values[table.place({one.block, one.head})] = static_cast<float>(one.value);
   }
 
-  const ColourMap map(options.colormap.value_or(heatmap.colormap));
+  ColourMap map(options.colormap.value_or(heatmap.colormap));
   const bool centred = heatmap.always_centred || map.diverges();
-  const ValueRange range = ValueRange::of({values.begin(), values.end()},
-                                          options.percentile.value_or(heatmap.percentile),
-                                          centred ? heatmap.neutral : std::nullopt);
+  ValueRange range = ValueRange::of({values.begin(), values.end()},
+                                    options.percentile.value_or(heatmap.percentile),
+                                    centred ? heatmap.neutral : std::nullopt);
+  if (heatmap.is_never_negative && range.low < 0) {
+    map = map.from(range.share(0));
+    range.low = 0;
+  }
   const HeadAxes axes = HeadAxes::of_squares(table, options.cell_size);
   Drawing cells = axes.blank();
   for (int64_t place = 0; place < table.size(); ++place) {
@@ -62,43 +67,64 @@ Figure draw_heatmap(const Heatmap& heatmap, const PlotOptions& options,
   }
 
   const bool has_gaps = std::ranges::any_of(values, [](float value) { return std::isnan(value); });
-  const Sheet sheet{options.title.value_or(heatmap.title), heatmap.remarks.caption,
-                    ColourBar{map, range, heatmap.quantity, has_gaps}};
+  const FigureFrame figure_frame{options.title.value_or(heatmap.title), heatmap.remarks.caption,
+                                 ColourBar{map, range, heatmap.quantity, has_gaps}};
   Body body = axes.label(std::move(cells), 1);
   if (inset) body.drawing.place(*inset, body.plot.x, body.drawing.height + 8);
-  figure.pages = {std::make_shared<Drawing>(sheet.around(std::move(body)))};
+  figure.pages = {std::make_shared<Drawing>(figure_frame.around(std::move(body)))};
   return figure;
 }
 
-/// The zone in small: the darker a place, the more frames it is in the zone.
+/// The zone in small: once if it stands still, and otherwise at frames from the first to the last.
 Drawing draw_zone_legend(const Zone& zone) {
+  constexpr int64_t kMostFrames = 5;
+  constexpr Colour kInside = {198, 47, 31};
   const TokenLayout& grid = zone.layout;
-  std::vector<double> frames_inside(grid.frame_tokens());
+  using Frame = std::vector<std::optional<Colour>>;
+  std::vector<Frame> frames(grid.frames, Frame(grid.frame_tokens(), kFaintInk));
   for (const int token : zone.tokens) {
-    frames_inside[(token - grid.extra_before) % grid.frame_tokens()] += 1;
+    const int64_t place = token - grid.extra_before;
+    frames[place / grid.frame_tokens()][place % grid.frame_tokens()] = kInside;
   }
+  const bool moves = std::ranges::count(frames, frames.front()) < grid.frames;
+  const int64_t shown = moves ? std::min(grid.frames, kMostFrames) : 1;
+
   const auto [rows, columns] =
       std::pair(static_cast<int>(grid.rows), static_cast<int>(grid.columns));
-  const double size = std::max(1, std::min(48 / rows, 96 / columns));
-  Cells cells{{0, 0, size * columns, size * rows}, columns, rows, {}};
-  for (const double count : frames_inside) {
-    const double share = count == 0 ? 0 : 0.3 + 0.7 * count / static_cast<double>(grid.frames);
-    cells.colours.emplace_back(mix(kFaintInk, {198, 47, 31}, share));
-  }
-  const Text label{cells.area.width + 8, cells.area.height / 2,
+  const double size = std::max(1, std::min(72 / rows, 96 / columns));
+  const Text title{0, kLabelSize / 2,
                    fmt::format("the zone: {} of {} tokens", zone.tokens.size(), grid.grid_tokens()),
                    kLabelSize};
-  return {label.x + text_width(label.text, label.size), cells.area.height, {cells, label}};
+  Drawing legend{text_width(title.text, title.size), kLabelSize, {title}};
+  for (int64_t panel = 0; panel < shown; ++panel) {
+    const int64_t frame = moves ? panel * (grid.frames - 1) / (shown - 1) : 0;
+    const Rectangle area{0, 0, size * columns, size * rows};
+    Drawing picture{area.width, area.height, {Cells{area, columns, rows, frames[frame]}}};
+    if (moves) {
+      picture.height += kLabelSize + 4;
+      picture.add(Text{area.width / 2, picture.height - kLabelSize / 2,
+                       fmt::format("frame {}", frame), kLabelSize, Align::kMiddle, kMutedInk});
+    }
+    const double stride = std::max(area.width, 52.0) + 6;
+    legend.place(std::move(picture), static_cast<double>(panel) * stride, kLabelSize + 6);
+  }
+  return legend;
 }
 
 }  // namespace
 
 Figure plot_metric(const Run& run, Metric metric, const Selection& selection,
                    const PlotOptions& options) {
-  const HeadSet set(run, selection);
+  return plot_column(run, kMetrics.at(metric).name, selection, options);
+}
+
+Figure plot_column(const Run& run, std::string_view name, const Selection& selection,
+                   const PlotOptions& options) {
+  const MetricColumn metric = MetricColumn::find(run, name);
+  HeadSet set(run, selection);
   set.require_metric(metric);
-  const MetricInfo& info = kMetrics.at(metric);
-  Heatmap heatmap{std::string(info.meaning), std::string(info.name), set.remarks()};
+  set.narrow_to_steps_with(metric);
+  Heatmap heatmap{metric.meaning(), metric.name(), set.remarks()};
   for (const Head& head : set.heads()) {
     heatmap.values.push_back({head.block, head.number, head.metric(metric)});
   }
@@ -109,14 +135,13 @@ Figure plot_comparison(const Comparison& comparison, const PlotOptions& options)
   std::string quantity = "A − B";
   if (comparison.mode == "relative_pct") quantity += ", in % of the larger";
   if (comparison.mode == "zscore") quantity += ", in standard deviations";
-  Heatmap heatmap{
-      .title = fmt::format("{}: run A against run B", kMetrics.at(comparison.metric).name),
-      .quantity = quantity,
-      .remarks = comparison.remarks,
-      .colormap = "diverging",
-      .percentile = 0.98,
-      .neutral = 0,
-      .always_centred = true};
+  Heatmap heatmap{.title = fmt::format("{}: run A against run B", comparison.metric_name()),
+                  .quantity = quantity,
+                  .remarks = comparison.remarks,
+                  .colormap = "diverging",
+                  .percentile = 0.98,
+                  .neutral = 0,
+                  .always_centred = true};
   for (const Comparison::Row& row : comparison.rows) {
     heatmap.values.push_back({row.block, row.head, row.difference});
   }
@@ -131,8 +156,22 @@ Figure plot_zone(const ZoneRanking& ranking, const PlotOptions& options) {
                         .quantity = "ratio (1 = uniform)",
                         .remarks = ranking.remarks,
                         .values = ranking.ratios,
-                        .neutral = 1};
+                        .neutral = 1,
+                        .is_never_negative = true};
   return draw_heatmap(heatmap, options, draw_zone_legend(ranking.zone));
+}
+
+Figure plot_attribution(const AttributionResult& result, const PlotOptions& options) {
+  const AttributionResult part = result.part({});
+  Heatmap heatmap{.title = "What switching a head off would change",
+                  .quantity = "estimated effect",
+                  .remarks = part.remarks,
+                  .colormap = part.is_signed ? "diverging" : "magma"};
+  if (part.is_signed) heatmap.neutral = 0;
+  for (const AttributionResult::Row& row : part.rows) {
+    heatmap.values.push_back({row.block, row.head, row.effect.mean});
+  }
+  return draw_heatmap(heatmap, options);
 }
 
 Figure plot_sweep(const SweepResult& result, const PlotOptions& options) {

@@ -66,15 +66,16 @@ Figure plot_grid(const Maps& maps, const PlotOptions& options) {
       }
     }
     if (options.labels) {
-      Sheet sheet = views.sheet(shown);
-      sheet.zoom = std::clamp(cells.width / 1400, 1.0, 4.0);
-      sheet.bar->shows_missing = sheet.bar->shows_missing || std::ssize(pairs) < table.size();
+      FigureFrame figure_frame = views.figure_frame(shown);
+      figure_frame.zoom = std::clamp(cells.width / 1400, 1.0, 4.0);
+      figure_frame.bar->shows_missing =
+          figure_frame.bar->shows_missing || std::ssize(pairs) < table.size();
       if (!maps.layout) {
-        sheet.caption += fmt::format(". Each cell runs over {}s 0-{}", maps.token_kind,
-                                     maps.values.shape()[1] - 1);
+        figure_frame.caption += fmt::format(". Each cell runs over {}s 0-{}", maps.token_kind,
+                                            maps.values.shape()[1] - 1);
       }
-      if (shown.size() > 1) sheet.caption += ". Frames run down each cell";
-      cells = sheet.around(axes.label(std::move(cells), sheet.zoom));
+      if (shown.size() > 1) figure_frame.caption += ". Frames run down each cell";
+      cells = figure_frame.around(axes.label(std::move(cells), figure_frame.zoom));
     }
     figure.pages.push_back(std::make_shared<Drawing>(std::move(cells)));
   }

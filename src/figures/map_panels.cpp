@@ -21,7 +21,9 @@ constexpr double kTickRoom = 20;
 
 std::string describe(const ValueRange& range) {
   if (range.is_empty) return "no value";
-  return fmt::format("{:.3g} to {:.3g}{}", range.low, range.high, range.cut_high ? "+" : "");
+  // The faintest weight of a sharp head, such as 3e-18, would only be noise beside its peak.
+  const double low = std::abs(range.low) < 1e-4 * range.high ? 0 : range.low;
+  return fmt::format("{:.3g} to {:.3g}{}", low, range.high, range.cut_high ? "+" : "");
 }
 
 /// Lays out the panels of one page.
@@ -175,7 +177,8 @@ double draw_token_axis(const Maps& maps, const Rectangle& plot, Drawing& drawing
     }
     return height;
   }
-  for (int64_t token = 0; token < std::min(tokens, std::ssize(maps.token_names)); ++token) {
+  const int64_t named = std::min<int64_t>(tokens, std::ssize(maps.token_names));
+  for (int64_t token = 0; token < named; ++token) {
     const std::string name = fit_text(maps.token_names[token], kLabelSize, 120);
     const double x = plot.x + (static_cast<double>(token) + 0.5) * spacing;
     drawing.add(Text{x, top + 5, name, kLabelSize, Align::kEnd, kInk, true});
@@ -260,11 +263,11 @@ Figure plot_maps(const Maps& maps, const PlotOptions& options) {
     return figure;
   }
   for (const std::vector<int>& shown : views.pages()) {
-    Sheet sheet = views.sheet(shown);
-    if (maps.marker) sheet.caption += ". The dot is the query";
+    FigureFrame figure_frame = views.figure_frame(shown);
+    if (maps.marker) figure_frame.caption += ". The dot is the query";
     Body body = maps.layout ? PanelPage(maps, views, shown, options).draw()
                             : draw_strips(maps, views, options);
-    figure.pages.push_back(std::make_shared<Drawing>(sheet.around(std::move(body))));
+    figure.pages.push_back(std::make_shared<Drawing>(figure_frame.around(std::move(body))));
   }
   return figure;
 }

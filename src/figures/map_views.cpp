@@ -168,19 +168,25 @@ std::optional<int> MapViews::frame(int view) const {
 
 int64_t MapViews::video_frame(int view) const {
   const Clip& clip = *options_.frames;
-  return frame(view) ? frame_for_latent(clip, *frame(view), maps_.layout->frames) : clip.frames / 2;
+  if (!frame(view) && !maps_.window) return clip.frames / 2;
+  const TokenLayout& grid = *maps_.layout;
+  return frame_for_latent(clip, frame(view).value_or(grid.frames / 2), grid, maps_.window);
 }
 
 double MapViews::aspect() const {
-  if (!options_.frames) return static_cast<double>(columns()) / rows();
+  const double of_grid = static_cast<double>(columns()) / rows();
+  if (!options_.frames) return of_grid;
+  // A sliver of a frame would make a vast picture, and gets a note for its stretch anyway.
+  constexpr double kMostStretch = 4;
   const Shape shape = read_frame(*options_.frames, video_frame(0)).shape();
-  return static_cast<double>(shape[1]) / static_cast<double>(shape[0]);
+  return std::clamp(static_cast<double>(shape[1]) / static_cast<double>(shape[0]),
+                    of_grid / kMostStretch, of_grid * kMostStretch);
 }
 
 const Tensor& MapViews::backdrop(int view, int width, int height) {
   if (!backdrops_.contains(view)) {
     backdrops_[view] =
-        resize_by_area(read_frame(*options_.frames, video_frame(view)), height, width);
+        resize_by_area(read_opaque_frame(*options_.frames, video_frame(view)), height, width);
   }
   return backdrops_.at(view);
 }
@@ -215,7 +221,7 @@ Cells MapViews::paint(int64_t map, int view, const Rectangle& area) {
   return cells;
 }
 
-Sheet MapViews::sheet(const std::vector<int>& views) const {
+FigureFrame MapViews::figure_frame(const std::vector<int>& views) const {
   std::vector<std::string> parts;
   if (!maps_.remarks.caption.empty()) parts.push_back(maps_.remarks.caption);
   if (maps_.layout && maps_.layout->frames > 1) {
@@ -248,7 +254,7 @@ Figure MapViews::figure() const {
   Figure figure{.values = maps_.layout ? values_ : convert(maps_.values, DType::kFloat32, factor),
                 .summary = fmt::format("{}: {}", maps_.quantity, statistics.describe()),
                 .notes = maps_.remarks.notes};
-  if (options_.frames) note_misfit(*options_.frames, *maps_.layout, figure.notes);
+  if (options_.frames) note_misfit(*options_.frames, *maps_.layout, maps_.window, figure.notes);
   return figure;
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "figures/sheet.h"
+#include "figures/figure_frame.h"
 
 namespace headscope {
 
@@ -35,7 +35,7 @@ class MapViews {
   [[nodiscard]] Cells paint(int64_t map, int view, const Rectangle& area);
 
   /// With the caption of the page that holds these views.
-  [[nodiscard]] Sheet sheet(const std::vector<int>& views) const;
+  [[nodiscard]] FigureFrame figure_frame(const std::vector<int>& views) const;
 
   /// With no pages yet.
   [[nodiscard]] Figure figure() const;

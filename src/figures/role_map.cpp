@@ -55,9 +55,10 @@ Figure plot_roles(const Roles& roles, const PlotOptions& options) {
     if (row.stability < 1) draw_unsteady_mark(cells, axes.cell(place));
   }
   Body body = axes.label(std::move(cells), 1);
-  body.drawing.place(draw_role_legend(), body.drawing.width + kSheetMargin, body.plot.y);
-  const Sheet sheet{options.title.value_or("Roles: " + roles.counts()), roles.remarks.caption};
-  figure.pages = {std::make_shared<Drawing>(sheet.around(std::move(body)))};
+  body.drawing.place(draw_role_legend(), body.drawing.width + kFigureMargin, body.plot.y);
+  const FigureFrame figure_frame{options.title.value_or("Roles: " + roles.counts()),
+                                 roles.remarks.caption};
+  figure.pages = {std::make_shared<Drawing>(figure_frame.around(std::move(body)))};
   return figure;
 }
 

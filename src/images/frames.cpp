@@ -1,12 +1,12 @@
 #include "images/frames.h"
 
 #include <algorithm>
-#include <array>
-#include <numeric>
+#include <cstdlib>
 #include <vector>
 
 #include "core/convert.h"
 #include "core/fail.h"
+#include "store/limits.h"
 
 namespace headscope {
 namespace {
@@ -31,38 +31,80 @@ std::vector<Overlap> overlaps(int64_t before, int64_t after) {
   return found;
 }
 
-/// Whether an image with transparency is still a mask in black and white, such as one with a stray
-/// or feathered edge: it is mostly opaque, and that part has both tones and little between them.
-bool is_two_toned(std::span<const float> light, std::span<const float> alpha) {
-  std::array<int64_t, 3> tones = {};
-  for (size_t i = 0; i < light.size(); ++i) {
-    if (alpha[i] > 0.5) ++tones.at((light[i] > 0.1 ? 1 : 0) + (light[i] > 0.9 ? 1 : 0));
-  }
-  const auto [dark, grey, bright] = tones;
-  return 2 * (dark + bright) > std::ssize(light) && grey < std::min(dark, bright);
+bool fits_exactly(int64_t frames, const TokenLayout& grid) {
+  return frames == 1 || compression_of(frames, grid);
+}
+
+bool nearly_fits(int64_t frames, const TokenLayout& grid) {
+  return !fits_exactly(frames, grid) &&
+         std::abs(frames - pixel_frames(grid)) < grid.compression.later_frames;
+}
+
+/// The grid with the length of the clip that a window is cut from.
+TokenLayout at_whole_length(TokenLayout grid, const std::optional<ContextWindow>& window) {
+  if (window && window->axis == 0) grid.frames = window->length;
+  return grid;
 }
 
 }  // namespace
 
-Tensor mask_strength(const Tensor& image, Colours colours) {
-  const int64_t channels = image.shape()[2];
-  const int64_t colour_count = channels < 3 ? 1 : 3;
-  Tensor strength(DType::kFloat32, {image.shape()[0], image.shape()[1], 1});
-  const std::span<float> light = strength.values<float>();
-  const std::span<const float> values = image.values<const float>();
-  std::vector<float> alpha(light.size(), 1);
-  for (int64_t i = 0; i < std::ssize(light); ++i) {
-    const std::span<const float> colour = values.subspan(i * channels, colour_count);
-    light[i] = colours == Colours::kBrightest
-                   ? std::ranges::max(colour)
-                   : std::reduce(colour.begin(), colour.end()) / static_cast<float>(colour_count);
-    if (channels > colour_count) alpha[i] = values[i * channels + colour_count];
+std::optional<Compression> compression_of(int64_t frames, const TokenLayout& grid) {
+  std::vector<Compression> choices = {grid.compression, {1, 1}, {1, 8}};
+  // The default may stand for a model that is not known, such as one with tubelets of two frames.
+  if (grid.compression == Compression{}) choices.push_back({2, 2});
+  for (const Compression& choice : choices) {
+    if (choice.frames_before(grid.frames) == frames) return choice;
   }
-  const bool is_cut_out = std::ranges::min(alpha) < 0.5 && !is_two_toned(light, alpha);
-  for (size_t i = 0; i < light.size(); ++i) {
-    light[i] = is_cut_out ? alpha[i] : light[i] * alpha[i];
+  return std::nullopt;
+}
+
+void check_frame_size(std::string_view name, int64_t width, int64_t height) {
+  if (std::max(width, height) > limits::kImageSide) {
+    fail<FileError>("{} has {} x {} pixels, over the limit of {} a side; scale it down", name,
+                    width, height, limits::kImageSide);
   }
-  return strength;
+  if (width * height > limits::kImagePixels) {
+    fail<FileError>("{} has {} x {} pixels, over the limit of {} million; scale it down", name,
+                    width, height, limits::kImagePixels / 1'000'000);
+  }
+}
+
+Clip fit_length(std::string_view name, const Clip& clip, const TokenLayout& grid) {
+  const auto is_models = [&](int64_t frames) {
+    return frames == grid.frames || frames == pixel_frames(grid);
+  };
+  if (!is_models(clip.frames) && is_models(std::ssize(clip.picture_starts))) {
+    Clip pictures{std::ssize(clip.picture_starts),
+                  [clip](int64_t index) { return clip.frame(clip.picture_starts.at(index)); }};
+    pictures.notes = clip.notes;
+    pictures.notes.push_back(
+        fmt::format("{} has {} pictures that last unequally long; each is taken for one frame",
+                    name, pictures.frames));
+    return pictures;
+  }
+  if (clip.frames < 1 || !nearly_fits(clip.frames, grid)) return clip;
+  Clip fitted = clip;
+  fitted.frames = pixel_frames(grid);
+  fitted.frame = [clip](int64_t index) { return clip.frame(std::min(index, clip.frames - 1)); };
+  fitted.notes.push_back(fmt::format(
+      "{} has {} frames and the model's video {}, so {}", name, clip.frames, fitted.frames,
+      clip.frames > fitted.frames ? "its end is cut" : "its last is held"));
+  return fitted;
+}
+
+Pixels pixels_of(const Tensor& frame, int width, int height) {
+  Pixels pixels(width, height);
+  const Tensor small = resize_by_area(frame, pixels.height, pixels.width);
+  const int64_t channels = small.shape()[2];
+  const std::span<const float> values = small.values<const float>();
+  for (int64_t i = 0; i < std::ssize(pixels.colours); ++i) {
+    const auto level = [&](int channel) {
+      const float value = values[i * channels + (channels < 3 ? 0 : channel)];
+      return static_cast<uint8_t>(std::lround(255 * std::clamp(value, 0.0F, 1.0F)));
+    };
+    pixels.colours[i] = {level(0), level(1), level(2)};
+  }
+  return pixels;
 }
 
 void note_stretch(std::string_view name, const Tensor& image, const TokenLayout& layout,
@@ -76,13 +118,22 @@ void note_stretch(std::string_view name, const Tensor& image, const TokenLayout&
                               layout.rows));
 }
 
-void note_misfit(const Clip& video, const TokenLayout& layout, std::vector<std::string>& notes) {
+void note_misfit(const Clip& video, const TokenLayout& layout,
+                 const std::optional<ContextWindow>& window, std::vector<std::string>& notes) {
+  if (window && window->axis != 0) {
+    notes.push_back(fmt::format("the maps are of {} only, so the video must be cropped to those",
+                                window->describe()));
+  }
   note_stretch("the video", read_frame(video, 0), layout, notes);
-  const int64_t whole = pixel_frames(layout.frames);
-  if (video.frames == 1 || video.frames == layout.frames || video.frames == whole) return;
+  const TokenLayout whole = at_whole_length(layout, window);
+  Clip timed = video;
+  timed.picture_starts.clear();  // Under maps, an animation keeps its pauses.
+  const Clip fitted = fit_length("the video", timed, whole);
+  notes.insert(notes.end(), fitted.notes.begin(), fitted.notes.end());
+  if (fits_exactly(fitted.frames, whole)) return;
   notes.push_back(
       fmt::format("the video has {} frames, and is spread evenly over a grid made for {}",
-                  video.frames, whole));
+                  video.frames, pixel_frames(whole)));
 }
 
 Clip clip_of(const Tensor& frames) {
@@ -100,15 +151,40 @@ Tensor read_frame(const Clip& clip, int64_t index) {
     fail("frame {} has the shape {}; give [height, width] or [height, width, 1 to 4 channels]",
          index, format_shape(shape));
   }
+  check_frame_size("a frame", shape[1], shape[0]);
   if (!all_finite(image.values<const float>())) fail("frame {} holds NaN or infinity", index);
   return image;
 }
 
-int64_t frame_for_latent(const Clip& clip, int64_t latent, int64_t latent_frames) {
-  if (clip.frames == pixel_frames(latent_frames)) {
-    return std::max<int64_t>(0, latent * kFramesPerLatent - kFramesPerLatent / 2);
+Tensor read_opaque_frame(const Clip& clip, int64_t index) {
+  constexpr float kGround = 0.5F;  // Shows a black cut-out as well as a white one.
+  Tensor image = read_frame(clip, index);
+  const int64_t channels = image.shape()[2];
+  if (channels % 2 == 1) return image;
+  const int64_t colours = channels - 1;
+  Tensor opaque(DType::kFloat32, {image.shape()[0], image.shape()[1], colours});
+  const std::span<const float> source = image.values<const float>();
+  const std::span<float> target = opaque.values<float>();
+  for (int64_t pixel = 0; pixel < image.size() / channels; ++pixel) {
+    const float alpha = source[pixel * channels + colours];
+    for (int64_t colour = 0; colour < colours; ++colour) {
+      target[pixel * colours + colour] =
+          alpha * source[pixel * channels + colour] + (1 - alpha) * kGround;
+    }
   }
-  return (2 * latent + 1) * clip.frames / (2 * latent_frames);
+  return opaque;
+}
+
+int64_t frame_for_latent(const Clip& clip, int64_t latent, const TokenLayout& grid,
+                         const std::optional<ContextWindow>& window) {
+  const TokenLayout whole = at_whole_length(grid, window);
+  if (window && window->axis == 0) latent = window->indices.at(latent);
+  if (clip.frames == pixel_frames(whole) || nearly_fits(clip.frames, whole)) {
+    const Compression& own = grid.compression;
+    const int64_t middle = own.frames_before(latent) + (own.frames_in(latent) - 1) / 2;
+    return std::min(middle, clip.frames - 1);
+  }
+  return (2 * latent + 1) * clip.frames / (2 * whole.frames);
 }
 
 Tensor resize_by_area(const Tensor& image, int64_t height, int64_t width) {

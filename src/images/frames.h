@@ -1,42 +1,56 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "headscope/clip.h"
+#include "headscope/context_window.h"
 #include "headscope/layout.h"
+#include "headscope/pixels.h"
 
 namespace headscope {
 
-/// LTX-2's first latent frame is one video frame, and each later one is eight.
-inline constexpr int64_t kFramesPerLatent = 8;
-
-[[nodiscard]] constexpr int64_t pixel_frames(int64_t latent_frames) {
-  return kFramesPerLatent * (latent_frames - 1) + 1;
+/// Of the video that the model's decoder makes of a grid.
+[[nodiscard]] inline int64_t pixel_frames(const TokenLayout& grid) {
+  return grid.compression.frames_before(grid.frames);
 }
 
-/// A frame from the content of a PNG or JPEG file. `name` is for error messages.
-[[nodiscard]] Tensor decode_image(std::string_view file, const std::string& name);
+/// How a clip of so many frames lies on the grid, if it does so exactly.
+[[nodiscard]] std::optional<Compression> compression_of(int64_t frames, const TokenLayout& grid);
+
+/// By the decoder that is set.
+[[nodiscard]] Clip decode_clip(std::string_view content, const std::string& name);
+
+/// Refuses a frame over the limits. Decoders call it before they allocate.
+void check_frame_size(std::string_view name, int64_t width, int64_t height);
 
 /// A clip's frame, checked to be what Clip promises.
 [[nodiscard]] Tensor read_frame(const Clip& clip, int64_t index);
 
-/// Which frame of a clip shows the middle of a latent frame.
-[[nodiscard]] int64_t frame_for_latent(const Clip& clip, int64_t latent, int64_t latent_frames);
+/// A frame to show: what is transparent in it becomes grey.
+[[nodiscard]] Tensor read_opaque_frame(const Clip& clip, int64_t index);
+
+/// A clip that is off the model's length by less than a latent frame is cut, or its last frame is
+/// held, and an animation that fits only without its pauses loses them, with a note. Any other
+/// comes back as it is.
+[[nodiscard]] Clip fit_length(std::string_view name, const Clip& clip, const TokenLayout& grid);
+
+/// Which frame of a clip shows the middle of a latent frame of the grid, or of its window.
+[[nodiscard]] int64_t frame_for_latent(const Clip& clip, int64_t latent, const TokenLayout& grid,
+                                       const std::optional<ContextWindow>& window);
 
 /// Each new pixel is the mean of the area that it covers, parts of pixels included.
 [[nodiscard]] Tensor resize_by_area(const Tensor& image, int64_t height, int64_t width);
 
-/// How a pixel's colour channels become one number.
-enum class Colours { kBrightest, kMean };
-
-/// [height, width, 1]: the opaque part of a cut-out, and otherwise the bright part.
-[[nodiscard]] Tensor mask_strength(const Tensor& image, Colours colours);
+/// An opaque frame at that size, in 8 bits.
+[[nodiscard]] Pixels pixels_of(const Tensor& frame, int width, int height);
 
 /// These add a note if the shape of an image, or the shape or length of a video, is not the grid's.
 void note_stretch(std::string_view name, const Tensor& image, const TokenLayout& layout,
                   std::vector<std::string>& notes);
-void note_misfit(const Clip& video, const TokenLayout& layout, std::vector<std::string>& notes);
+void note_misfit(const Clip& video, const TokenLayout& layout,
+                 const std::optional<ContextWindow>& window, std::vector<std::string>& notes);
 
 }  // namespace headscope

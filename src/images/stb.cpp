@@ -21,7 +21,6 @@ unsigned char* deflate_with_zlib(const unsigned char* bytes, int size, int* pack
 }  // namespace
 
 #define STBIW_ZLIB_COMPRESS deflate_with_zlib
-#define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #define STB_TRUETYPE_IMPLEMENTATION
 #include "images/stb.h"

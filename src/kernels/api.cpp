@@ -82,7 +82,7 @@ AttentionWithProfile attention_with_profile(const AttentionInput& input,
   validate_with_values(input);
   if (engine == Engine::kCuda) return cuda::run_from_host({&input, 1}, options, true);
   const ProfilePlan plan = make_plan({&input, 1}, options);
-  if (engine == Engine::kReference || plan.sampled) {
+  if (engine == Engine::kReference || plan.lists_rows()) {
     return {attention(input, execution, engine), profile(input, options, execution, engine)};
   }
 

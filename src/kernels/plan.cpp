@@ -84,34 +84,52 @@ ProfilePlan make_plan(std::span<const AttentionInput> slices, const ProfileOptio
 
   check_sample(options.sample);
   plan.sampled = options.sample.has_value();
-  const bool draws = plan.sampled && *options.sample < plan.queries;
-  plan.rows =
-      draws ? draw_queries(plan.queries, *options.sample, options.seed) : all_indices(plan.queries);
+  plan.rows = options.queries ? options.queries->resolve(plan.queries) : all_indices(plan.queries);
+  plan.skipped_queries = plan.queries - std::ssize(plan.rows);
+  if (plan.sampled && *options.sample < std::ssize(plan.rows)) {
+    std::vector<int> drawn = draw_queries(std::ssize(plan.rows), *options.sample, options.seed);
+    std::ranges::transform(drawn, drawn.begin(), [&](int place) { return plan.rows[place]; });
+    plan.rows = std::move(drawn);
+  }
   for (int& row : plan.rows) {
     row += static_cast<int>(plan.first_query);
   }
+  plan.row_count = std::ssize(plan.rows);
   return plan;
+}
+
+std::pair<int, int> rows_between(const ProfilePlan& plan, int64_t first, int64_t count) {
+  const auto row_from = [&](int64_t position) {
+    return static_cast<int>(std::lower_bound(plan.rows.begin(), plan.rows.end(), position) -
+                            plan.rows.begin());
+  };
+  return {row_from(first), row_from(first + count)};
 }
 
 SliceRows rows_in_slice(const ProfilePlan& plan, const AttentionInput& slice) {
   const int64_t offset = slice.query_offset.value_or(0);
-  const auto begin = std::lower_bound(plan.rows.begin(), plan.rows.end(), offset);
-  const auto end = std::lower_bound(begin, plan.rows.end(), offset + slice.queries());
-  SliceRows part{begin - plan.rows.begin(), {begin, end}};
+  const auto [begin, end] = rows_between(plan, offset, slice.queries());
+  SliceRows part{begin, {plan.rows.begin() + begin, plan.rows.begin() + end}};
   for (int& query : part.queries) {
     query -= static_cast<int>(offset);
   }
   return part;
 }
 
+Profile blank_metrics(const ProfileShape& plan) {
+  const Shape shape = {plan.batch, std::ssize(plan.heads), kMetricCount};
+  Profile profile;
+  profile.heads = plan.heads;
+  profile.metrics = Tensor::full(shape, kNaN);
+  if (plan.sampled) profile.errors = Tensor::full(shape, kNaN);
+  return profile;
+}
+
 Profile blank_profile(const ProfilePlan& plan) {
   const auto blank = [&](int64_t length) {
     return Tensor::full({plan.batch, std::ssize(plan.heads), length}, kNaN);
   };
-  Profile profile;
-  profile.heads = plan.heads;
-  profile.metrics = blank(kMetricCount);
-  if (plan.sampled) profile.errors = blank(kMetricCount);
+  Profile profile = blank_metrics(plan);
   profile.key_map = blank(plan.keys);
   profile.query_map = blank(plan.queries);
   for (const ProbeKeys& probe : plan.probes) {

@@ -2,20 +2,11 @@
 
 #include <cstdint>
 
-#include "kernels/plan.h"
-#include "kernels/row_columns.h"
+#include "kernels/summary.h"
 
 namespace headscope {
 
-[[nodiscard]] inline int64_t first_probe_column(const ProfilePlan& plan) {
-  return plan.layout ? kRowColumnCount : kRowSpatial;
-}
-
-[[nodiscard]] inline int64_t column_count(const ProfilePlan& plan) {
-  return first_probe_column(plan) + std::ssize(plan.probes);
-}
-
-/// All that a fast engine computes. `summarize` makes the profile from it, the same way for each.
+/// All that the cpu engine computes. `summarize` makes the profile from it.
 struct RowStatistics {
   explicit RowStatistics(const ProfilePlan& plan);
 

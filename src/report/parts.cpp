@@ -38,7 +38,7 @@ Json encode_item(const NamedClips& clips) {
     const int64_t count = std::min(clip.frames, kMostFrames);
     std::vector<std::string> frames;
     for (int64_t i = 0; i < count; ++i) {
-      frames.push_back(encode_frame(read_frame(clip, i * clip.frames / count)));
+      frames.push_back(encode_frame(read_opaque_frame(clip, i * clip.frames / count)));
     }
     encoded.push_back({{"name", name}, {"frames", frames}});
   }
@@ -74,17 +74,7 @@ std::string encode_frame(const Tensor& frame) {
   const auto scaled = [&](int64_t side) {
     return std::max(1, static_cast<int>(static_cast<double>(side) * scale));
   };
-  Pixels pixels(scaled(width), scaled(height));
-  const Tensor small = resize_by_area(frame, pixels.height, pixels.width);
-  const int64_t channels = small.shape()[2];
-  const std::span<const float> values = small.values<const float>();
-  for (int64_t i = 0; i < std::ssize(pixels.colours); ++i) {
-    const auto level = [&](int channel) {
-      const float value = values[i * channels + (channels < 3 ? 0 : channel)];
-      return static_cast<uint8_t>(std::lround(255 * std::clamp(value, 0.0F, 1.0F)));
-    };
-    pixels.colours[i] = {level(0), level(1), level(2)};
-  }
+  const Pixels pixels = pixels_of(frame, scaled(width), scaled(height));
   if (pixels.colours.size() <= kFewPixels) return data_url("png", encode_png(pixels));
   return data_url("jpeg", encode_jpeg(pixels));
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/not_captured.h"
 #include "core/numbers.h"
 #include "core/paths.h"
 #include "figures/colour_scale.h"
@@ -23,21 +24,47 @@ namespace {
 using report::encode_table;
 using report::View;
 
+/// Of a stage's first evaluation.
+std::optional<ContextWindow> first_window(const Run& run, int64_t stage) {
+  for (const auto& [moment, trace] : run.traces) {
+    if (moment.stage == stage) return trace.window;
+  }
+  return std::nullopt;
+}
+
+bool has_later_windows(const Run& run) {
+  return std::ranges::any_of(run.traces, [&](const auto& entry) {
+    return entry.second.window && entry.second.window != first_window(run, entry.first.stage);
+  });
+}
+
+bool has_shifting_windows(const Run& run) {
+  std::map<std::tuple<int, int, Pass>, std::optional<ContextWindow>> first;
+  for (const auto& [moment, trace] : run.traces) {
+    const std::tuple key(moment.stage, moment.evaluation, moment.pass);
+    if (first.emplace(key, trace.window).first->second != trace.window) return true;
+  }
+  return false;
+}
+
 /// The pictures, and for each stage which of them goes with each latent frame.
 Json encode_video(const Run& run, const Clip& clip) {
   Json pictures = Json::object();
   Json stages = Json::array();
   for (const Stage& stage : run.stages) {
+    const std::optional<ContextWindow> window = first_window(run, std::ssize(stages));
     std::vector<std::string> names;
     for (int64_t latent = 0; stage.video && latent < stage.video->frames; ++latent) {
-      const int64_t index = frame_for_latent(clip, latent, stage.video->frames);
+      const int64_t index = frame_for_latent(clip, latent, *stage.video, window);
       const std::string& name = names.emplace_back(std::to_string(index));
-      if (!pictures.contains(name)) pictures[name] = report::encode_frame(read_frame(clip, index));
+      if (pictures.contains(name)) continue;
+      pictures[name] = report::encode_frame(read_opaque_frame(clip, index));
     }
     stages.push_back(names);
   }
   if (pictures.empty()) {
-    fail("frames need a grid to lie under, and the run has none; capture with grid=");
+    fail<NotCaptured>("frames need a grid to lie under, and the run has none; capture with {}",
+                      grid_to_add(run.records.rbegin()->second.queries));
   }
   return {{"pictures", pictures}, {"stages", stages}};
 }
@@ -81,7 +108,17 @@ Json describe(const Run& run, const ReportOptions& options) {
   std::vector<std::string> warnings = run.warnings;
   if (options.frames) {
     data["video"] = encode_video(run, *options.frames);
-    if (const auto& grid = run.stages.back().video) note_misfit(*options.frames, *grid, warnings);
+    if (const auto& grid = run.stages.back().video) {
+      note_misfit(*options.frames, *grid, first_window(run, std::ssize(run.stages) - 1), warnings);
+    }
+    if (has_later_windows(run)) {
+      warnings.emplace_back(
+          "The video under the maps fits only each stage's first context window.");
+    }
+  }
+  if (has_shifting_windows(run)) {
+    warnings.emplace_back(
+        "The context windows shift between steps, so maps mix parts of the clip.");
   }
   if (!run.complete) warnings.emplace_back("The run was interrupted: late blocks may lack a step.");
   if (options.against != nullptr && !options.against->complete) {
@@ -130,9 +167,10 @@ void check_choices(const std::vector<View>& views, const Targets& targets, bool 
       });
     };
     if (std::ranges::any_of(views, holds_it)) continue;
-    fail("the run has no head '{}'; choose from {}:{} (capture's blocks= and heads= record more)",
-         excerpt(entry.text), format_indices(views.front().table.blocks),
-         format_indices(views.front().table.heads));
+    fail<NotCaptured>(
+        "the run has no head '{}'; choose from {}:{} (capture's blocks= and heads= record more)",
+        excerpt(entry.text), format_indices(views.front().table.blocks),
+        format_indices(views.front().table.heads));
   }
   const auto has_other = [](const View& view) {
     return std::ranges::any_of(view.json["metrics"],
@@ -155,9 +193,10 @@ void write_report(const Run& run, const std::filesystem::path& path, const Repor
   if (contains(std::array{".png", ".jpg", ".jpeg", ".svg"}, extension_of(path))) {
     fail("{} names a picture; give the report a name ending in .html", in_quotes(path));
   }
-  const Targets targets(options.targets);
+  const Targets targets = Targets(options.targets).numbered(run.block_lists);
   const int64_t limit = parse_size(options.max_size);
   Json data = describe(run, options);
+  data["tracks"] = report::encode_tracks(run, options, {.threads = execution.threads});
   constexpr int64_t kSlack = 4096;  // For keys, and for the reasons why maps are absent.
   int64_t room = limit - std::ssize(make_page(data)) - kSlack;
   std::vector<View> views = make_views_within(run, options, room);

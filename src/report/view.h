@@ -29,6 +29,10 @@ struct View {
 void add_maps(const Run& run, std::vector<View>& views, const Targets& chosen, int64_t bytes,
               const Execution& execution);
 
+/// Null unless the run keeps q and k of a video.
+[[nodiscard]] Json encode_tracks(const Run& run, const ReportOptions& options,
+                                 const Execution& execution);
+
 [[nodiscard]] inline std::string encode(const Tensor& tensor) {
   return base64(tensor.bytes());
 }

@@ -65,7 +65,7 @@ class MapSide {
     const Tensor counts = Tensor::zeros(DType::kInt32, overview.shape());
     const Tensor means = Tensor::full({table_->size()}, kNaN);
     std::vector<Json> details(table_->size());
-    for_each_head(set_, execution, [&](int64_t i) {
+    for_each_index(set_.size(), execution, [&](int64_t i) {
       const Head& head = set_.heads()[i];
       const bool in_detail = has_all_heads_ || detailed.contains({head.block, head.number});
       if (!has_overview_ && !in_detail) return;

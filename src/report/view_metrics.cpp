@@ -1,6 +1,7 @@
 #include <set>
 
 #include "analysis/head_set.h"
+#include "analysis/metric_rows.h"
 #include "analysis/ranking.h"
 #include "core/convert.h"
 #include "core/numbers.h"
@@ -23,14 +24,17 @@ std::vector<MetricRow> rows_of(const Run& run, const Selection& selection) {
   query.mean_steps = true;
   const std::vector<MetricRow> means = metric_rows(run, query);
   rows.insert(rows.end(), means.begin(), means.end());
+  const auto sees_only_text = [&](const MetricRow& row) {
+    return kind_of_block(run.block_lists, row.site.block) == BlockKind::kTextRefiner;
+  };
+  if (!std::ranges::all_of(rows, sees_only_text)) std::erase_if(rows, sees_only_text);
   return rows;
 }
 
 /// Lays rows out as [metric][step][cell], leaving out those that have no place.
-Tensor spread(const std::vector<MetricRow>& rows,
-              std::array<float, kMetricCount> MetricRow::*numbers, const std::vector<int>& steps,
-              const HeadTable& table) {
-  Tensor cells = Tensor::full({kMetricCount, std::ssize(steps), table.size()}, kNaN);
+Tensor spread(const std::vector<MetricRow>& rows, int64_t metrics, Field field,
+              const std::vector<int>& steps, const HeadTable& table) {
+  Tensor cells = Tensor::full({metrics, std::ssize(steps), table.size()}, kNaN);
   const std::span<float> values = cells.values<float>();
   for (const MetricRow& row : rows) {
     const std::optional<int64_t> step = index_of(steps, row.site.step);
@@ -38,8 +42,8 @@ Tensor spread(const std::vector<MetricRow>& rows,
       continue;
     }
     const int64_t place = *step * table.size() + table.place({row.site.block, row.head});
-    for (int metric = 0; metric < kMetricCount; ++metric) {
-      values[metric * std::ssize(steps) * table.size() + place] = (row.*numbers).at(metric);
+    for (int64_t metric = 0; metric < metrics; ++metric) {
+      values[metric * std::ssize(steps) * table.size() + place] = cell_of(row, metric, field);
     }
   }
   return cells;
@@ -129,6 +133,39 @@ Json encode_roles(const Run& run, const View& view) {
   return {{"cells", cells}, {"stability", stability}};
 }
 
+/// Adds each metric and column that has values here, and returns the scores that rank the heads.
+std::vector<Tensor> add_metrics(const Run& run, const Run* against,
+                                const std::vector<MetricRow>& rows, const std::vector<int>& steps,
+                                View& view) {
+  const std::vector<MetricColumn> metrics = MetricColumn::all_of(run);
+  const Tensor values = spread(rows, std::ssize(metrics), Field::kValue, steps, view.table);
+  const Tensor errors =
+      spread(rows, run.sample ? std::ssize(metrics) : 0, Field::kError, steps, view.table);
+  std::vector<MetricColumn> theirs;
+  std::vector<MetricRow> their_rows;
+  if (against != nullptr) {
+    theirs = MetricColumn::all_of(*against);
+    their_rows = rows_against(run, *against, view);
+  }
+  const Tensor others = spread(their_rows, std::ssize(theirs), Field::kValue, steps, view.table);
+
+  std::vector<Tensor> scores;
+  for (int64_t i = 0; i < std::ssize(metrics); ++i) {
+    if (!has_values(values[i])) continue;
+    const MetricColumn& metric = metrics[i];
+    Json entry = {
+        {"name", metric.name()}, {"meaning", metric.meaning()}, {"values", encode(values[i])}};
+    scores.push_back(values[i][0]);
+    if (metric.has_errors(run)) entry["errors"] = encode(convert(errors[i], DType::kFloat16));
+    if (const auto other = index_of(theirs, metric); other && has_values(others[*other])) {
+      entry["against"] = encode(others[*other]);
+      scores.push_back(difference(values[i][0], others[*other][0]));
+    }
+    view.json["metrics"].push_back(std::move(entry));
+  }
+  return scores;
+}
+
 View make_view(const Run& run, const Site& site, const Run* against, int step_stride) {
   const Selection selection{.stream = std::string(name_of(site.stream)),
                             .stage = site.stage,
@@ -152,6 +189,7 @@ View make_view(const Run& run, const Site& site, const Run* against, int step_st
 
   View view{selection, HeadTable(pairs), {}, {}};
   view.json = {{"stage", site.stage},
+               {"expert", run.stages.at(site.stage).model},
                {"stream", *selection.stream},
                {"pass", *selection.pass},
                {"evaluation", site.evaluation},
@@ -161,28 +199,22 @@ View make_view(const Run& run, const Site& site, const Run* against, int step_st
                {"blocks", view.table.blocks},
                {"heads", view.table.heads},
                {"metrics", Json::array()}};
-  const Tensor values = spread(rows, &MetricRow::values, steps, view.table);
-  const Tensor errors = spread(rows, &MetricRow::errors, steps, view.table);
-  const auto other_rows =
-      against != nullptr ? rows_against(run, *against, view) : std::vector<MetricRow>();
-  const Tensor others = spread(other_rows, &MetricRow::values, steps, view.table);
-  std::vector<Tensor> scores;
-  for (int metric = 0; metric < kMetricCount; ++metric) {
-    if (!has_values(values[metric])) continue;
-    Json entry = {{"name", kMetrics.at(metric).name},
-                  {"meaning", kMetrics.at(metric).meaning},
-                  {"values", encode(values[metric])}};
-    scores.push_back(values[metric][0]);
-    if (run.sample) entry["errors"] = encode(convert(errors[metric], DType::kFloat16));
-    if (has_values(others[metric])) {
-      entry["against"] = encode(others[metric]);
-      scores.push_back(difference(values[metric][0], others[metric][0]));
+  for (const int block : view.table.blocks) {
+    if (run.block_lists.size() > 1) {
+      view.json["block_names"].push_back(name_of_block(run.block_lists, block));
     }
-    view.json["metrics"].push_back(std::move(entry));
   }
+  const std::vector<Tensor> scores = add_metrics(run, against, rows, steps, view);
+  // Roles are of the mean over steps.
+  const auto has_grid = [](const MetricRow& row) {
+    return row.site.step == kMeanStep && !std::isnan(row.values[kSpatial]);
+  };
   const bool has_roles = is_self_attention(site.stream) && !has_audio_queries(site.stream) &&
-                         has_values(values[kSpatial]);
+                         std::ranges::any_of(rows, has_grid);
   if (has_roles) view.json["roles"] = encode_roles(run, view);
+  if (const NanHeads found = HeadSet(run, selection).nan_heads(); !found.empty()) {
+    view.json["nan"] = found.note();
+  }
   view.leaders = find_leaders(view.table, scores);
   return view;
 }

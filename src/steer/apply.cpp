@@ -1,4 +1,4 @@
-// A plan on CPU tensors. python/headscope/_apply.py does the same on a host's tensors.
+// A plan on CPU tensors. python/headscope/_steer/apply.py does the same on a host's tensors.
 #include <algorithm>
 #include <cmath>
 
@@ -7,6 +7,7 @@
 #include "core/mask_rows.h"
 #include "core/numbers.h"
 #include "headscope/selectors.h"
+#include "kernels/cpu/job.h"
 #include "steer/resample.h"
 
 namespace headscope {
@@ -37,10 +38,12 @@ double cosine(std::span<const float> a, std::span<const float> b) {
 /// One head of one batch row, in fp32.
 class SteeredHead {
  public:
-  SteeredHead(const AttentionInput& input, int64_t row, int head, const Execution& execution)
+  SteeredHead(const AttentionInput& input, int64_t row, int head,
+              std::optional<SparseOptions> sparse, const Execution& execution)
       : input_(input),
         row_(row),
         head_(head),
+        sparse_(sparse),
         execution_(execution),
         q_(load_head(input.q, row, head)),
         k_(load_head(input.k, row, input.key_head(head))),
@@ -54,6 +57,7 @@ class SteeredHead {
       case ActionKind::kTransfer: return transfer(action, index);
       case ActionKind::kFreeze: return blend(action, frozen(action, index));
       case ActionKind::kSkip: return blend(action, own_values());
+      case ActionKind::kPatch: return blend(action, patch_of(action, index));
       case ActionKind::kScaleOutput: return scale_output(action);
       case ActionKind::kDropModule: return;
     }
@@ -61,18 +65,22 @@ class SteeredHead {
 
   /// [queries, dim]. The plain attention is computed only if an action reads it.
   const Tensor& output() {
-    if (!output_) output_ = attend(sharpened(q_), k_, v_);
+    if (!output_) output_ = attend_softly(sharpened(q_), k_, v_, soft_, sparse_);
     return *output_;
   }
 
  private:
   void sharpen(const Action& action) {
+    if (action.is_soft()) return soft_.push_back(action);
     for (int64_t query = 0; query < input_.queries(); ++query) {
       sharpness_[query] *= std::lerp(1.0, action.amount, gate_at(action, query));
     }
   }
 
   void scale_output(const Action& action) {
+    if (action.amount == 0 && !action.gate) {
+      output_ = Tensor::full({input_.queries(), input_.value_size()}, 0);
+    }
     for (int64_t query = 0; query < input_.queries(); ++query) {
       multiply(output().values<float>({query}),
                std::lerp(1.0, action.amount, gate_at(action, query)));
@@ -85,6 +93,27 @@ class SteeredHead {
       multiply(scaled.values<float>({query}), sharpness_[query]);
     }
     return scaled;
+  }
+
+  /// Mixes the results with and without each of those scalings of q, by its gate.
+  [[nodiscard]] Tensor attend_softly(const Tensor& q, const Tensor& k, const Tensor& v,
+                                     std::span<const Action> soft,
+                                     const std::optional<SparseOptions>& sparse = {}) const {
+    if (soft.empty()) return attend(q, k, v, {}, sparse);
+    Tensor mixed = attend_softly(q, k, v, soft.subspan(1), sparse);
+    const Tensor sharp = convert(q, DType::kFloat32, static_cast<float>(soft.front().amount));
+    mix(mixed, attend_softly(sharp, k, v, soft.subspan(1)), soft.front(), 1);
+    return mixed;
+  }
+
+  static void mix(const Tensor& own, const Tensor& target, const Action& action, double amount) {
+    for (int64_t query = 0; query < own.shape()[0]; ++query) {
+      const auto weight = static_cast<float>(amount * gate_at(action, query));
+      const std::span<float> line = own.values<float>({query});
+      std::ranges::transform(
+          line, target.values<const float>({query}), line.begin(),
+          [weight](float from, float to) { return std::lerp(from, to, weight); });
+    }
   }
 
   static Tensor with(const Tensor& live, const std::optional<Borrowed>& borrowed, int64_t index) {
@@ -108,8 +137,8 @@ class SteeredHead {
       }
       action.gate = gate;
     }
-    blend(action, attend(sharpened(with(q_, action.q, index)), with(k_, action.k, index),
-                         with(v_, action.v, index)));
+    blend(action, attend_softly(sharpened(with(q_, action.q, index)), with(k_, action.k, index),
+                                with(v_, action.v, index), soft_));
   }
 
   [[nodiscard]] Tensor frozen(const Action& action, int64_t index) const {
@@ -148,6 +177,22 @@ class SteeredHead {
     return bias;
   }
 
+  [[nodiscard]] Tensor patch_of(const Action& action, int64_t index) {
+    if (action.output) return convert((*action.output)[index], DType::kFloat32).clone();
+    std::vector<double> mean(input_.value_size());
+    for (int64_t query = 0; query < input_.queries(); ++query) {
+      const double share = action.shares.value().values<const float>()[query];
+      std::ranges::transform(mean, output().values<const float>({query}), mean.begin(),
+                             [&](double sum, float value) { return sum + share * value; });
+    }
+    Tensor patch(DType::kFloat32, output().shape());
+    for (int64_t query = 0; query < input_.queries(); ++query) {
+      std::ranges::transform(mean, patch.values<float>({query}).begin(),
+                             [](double value) { return static_cast<float>(value); });
+    }
+    return patch;
+  }
+
   [[nodiscard]] Tensor own_values() const {
     Tensor values(DType::kFloat32, {input_.queries(), input_.value_size()});
     const int64_t first = input_.query_offset.value_or(input_.keys() - input_.queries());
@@ -162,18 +207,13 @@ class SteeredHead {
       output_ = target;
       return;
     }
-    for (int64_t query = 0; query < input_.queries(); ++query) {
-      const auto weight = static_cast<float>(action.amount * gate_at(action, query));
-      const std::span<float> own = output().values<float>({query});
-      std::ranges::transform(
-          own, target.values<const float>({query}), own.begin(),
-          [weight](float from, float to) { return std::lerp(from, to, weight); });
-    }
+    mix(output(), target, action, action.amount);
   }
 
   /// With the live mask, unless a bias replaces it.
   [[nodiscard]] Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v,
-                              const std::optional<Tensor>& bias = {}) const {
+                              const std::optional<Tensor>& bias = {},
+                              const std::optional<SparseOptions>& sparse = {}) const {
     AttentionInput call{as_one_head(q), as_one_head(k), as_one_head(v)};
     call.scale = input_.effective_scale();
     if (bias) {
@@ -181,11 +221,14 @@ class SteeredHead {
     } else if (MaskRows(input_).active()) {
       if (const auto mask = input_.broadcast_mask()) call.mask = own_part(*mask);
       call.mask_row_of_query = input_.mask_row_of_query;
+      call.bias = narrow_terms(input_.bias, row_, 1, head_);
       call.causal = input_.causal;
       call.query_offset = input_.query_offset;
     }
     Tensor output(DType::kFloat32, {q.shape()[0], v.shape()[1]});
-    output.copy_from(attention(call, execution_));
+    if (sparse) call.query_offset = input_.query_offset;
+    output.copy_from(sparse ? sparse_attention(call, *sparse, execution_).output
+                            : attention(call, execution_));
     return output;
   }
 
@@ -200,43 +243,68 @@ class SteeredHead {
   const AttentionInput& input_;
   int64_t row_;
   int head_;
+  std::optional<SparseOptions> sparse_;
   const Execution& execution_;
   Tensor q_;
   Tensor k_;
   Tensor v_;
   std::vector<double> sharpness_;
+  std::vector<Action> soft_;  ///< The scalings of q that `sharpness_` cannot hold.
   std::optional<Tensor> output_;
 };
 
-}  // namespace
-
-Tensor apply(const SteerPlan& plan, const AttentionInput& input, const Execution& execution) {
-  input.validate();
-  if (!input.v) fail("steering needs v");
-  std::map<std::pair<int64_t, int>, std::vector<const Action*>> actions_of_head;
-  for (const Action& action : plan.actions) {
-    validate_indices(action.heads, input.heads(), "head");
-    if (action.row >= input.batch()) fail("the plan is for a batch with a row {}", action.row);
-    if (action.kind == ActionKind::kDropModule) continue;
-    for (const int head : action.heads) {
-      actions_of_head[{action.row, head}].push_back(&action);
+void apply_to_row(const SteerPlan& plan, const RowWork& work, int64_t row,
+                  const AttentionInput& input, const Execution& execution, Tensor& output) {
+  std::vector<int> plain;
+  for (int head = 0; head < input.heads(); ++head) {
+    std::vector<const Action*> actions;
+    for (const Action& action : plan.actions) {
+      const bool is_own = action.row == row && contains(action.heads, head);
+      if (is_own && action.kind != ActionKind::kDropModule) actions.push_back(&action);
     }
-  }
-
-  const bool edits_all = std::ssize(actions_of_head) == input.batch() * input.heads();
-  Tensor output = edits_all || plan.skips_attention(input.batch(), input.heads())
-                      ? Tensor::zeros(input.q.dtype, {input.batch(), input.queries(), input.heads(),
-                                                      input.value_size()})
-                      : attention(input, execution);
-  for (const auto& [place, actions] : actions_of_head) {
-    const auto [row, head] = place;
-    SteeredHead steered(input, row, head, execution);
+    std::optional<SparseOptions> sparse;
+    for (const SparseHeads& part : work.sparse) {
+      if (contains(part.heads, head)) sparse = part.options;
+    }
+    if (actions.empty() && !sparse && narrow_terms(input.bias, row, 1, head).empty()) {
+      if (contains(work.dense, head)) plain.push_back(head);
+      continue;
+    }
+    SteeredHead steered(input, row, head, sparse, execution);
     for (const Action* action : actions) {
       steered.apply(*action);
     }
     for (int64_t query = 0; query < input.queries(); ++query) {
       store_floats(steered.output().values<const float>({query}), output.dtype(),
                    output.bytes({row, query, head}).data());
+    }
+  }
+  AttentionInput unbiased = input;  // Those heads have no terms, and keep their bits.
+  unbiased.bias.clear();
+  cpu::run({.input = unbiased,
+            .heads = plain,
+            .queries = all_indices(input.queries()),
+            .output = &output,
+            .only_row = row},
+           execution);
+}
+
+}  // namespace
+
+Tensor apply(const SteerPlan& plan, const AttentionInput& input, const Execution& execution) {
+  AttentionInput routed = input;
+  routed.bias.insert(routed.bias.end(), plan.routes.begin(), plan.routes.end());
+  routed.validate();
+  if (!input.v) fail("steering needs v");
+  for (const Action& action : plan.actions) {
+    validate_indices(action.heads, input.heads(), "head");
+    if (action.row >= input.batch()) fail("the plan is for a batch with a row {}", action.row);
+  }
+  Tensor output = Tensor::zeros(
+      input.q.dtype, {input.batch(), input.queries(), input.heads(), input.value_size()});
+  for (const RowWork& work : plan.work(input.batch(), input.heads())) {
+    for (int64_t row = work.first_row; row < work.first_row + work.rows; ++row) {
+      apply_to_row(plan, work, row, routed, execution, output);
     }
   }
   return output;

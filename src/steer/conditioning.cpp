@@ -8,6 +8,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "images/frames.h"
+#include "images/painted.h"
 
 namespace headscope {
 namespace {
@@ -81,26 +82,41 @@ Tensor fill_pairs(const ConditionedSequence& sequence, DType dtype,
 
 Tensor reference_weights(const std::optional<Clip>& mask, const TokenLayout& grid,
                          double strength) {
+  std::vector<std::string> unread;
+  return reference_weights(mask, grid, strength, unread);
+}
+
+Tensor reference_weights(const std::optional<Clip>& mask, const TokenLayout& grid, double strength,
+                         std::vector<std::string>& notes) {
   grid.validate();
   if (!(strength >= 0 && std::isfinite(strength))) fail("strength={} must be 0 or more", strength);
   const Shape shape = {grid.frames, grid.rows, grid.columns};
   if (!mask) return Tensor::full(shape, static_cast<float>(strength));
+  const Clip clip = fit_length("the mask", painted_weights(*mask), grid);
+  notes.insert(notes.end(), clip.notes.begin(), clip.notes.end());
   const int64_t later = grid.frames - 1;
-  if (later > 0 && (mask->frames - 1) % later != 0) {
+  const bool is_models = clip.frames == pixel_frames(grid);
+  if (!is_models && later > 0 && (clip.frames - 1) % later != 0) {
     fail("the mask has {} frames; a reference of {} takes 1, or 1 and a multiple of {}, such as {}",
-         mask->frames, grid.describe(), later, pixel_frames(grid.frames));
+         mask->frames, grid.describe(), later, pixel_frames(grid));
   }
 
   const Tensor weights = Tensor::zeros(DType::kFloat32, shape);
   int64_t next = 0;
   for (int64_t frame = 0; frame < grid.frames; ++frame) {
-    const int64_t count = frame == 0 ? 1 : (mask->frames - 1) / later;
+    const int64_t even_count = frame == 0 ? 1 : (clip.frames - 1) / later;
+    const int64_t count = is_models ? grid.compression.frames_in(frame) : even_count;
     if (count == 0) weights[frame].copy_from(weights[0]);
     for (const int64_t end = next + count; next < end; ++next) {
-      add_cell_means(mask_strength(read_frame(*mask, next), Colours::kMean), weights[frame], count);
+      add_cell_means(clip.frame(next), weights[frame], count);
     }
   }
   return convert(weights, DType::kFloat32, static_cast<float>(strength));
+}
+
+float log_weight(float weight, DType dtype) {
+  if (weight <= 0) return lowest_of(dtype);
+  return std::log(std::max(weight, std::numeric_limits<float>::min()));
 }
 
 Tensor ConditionedSequence::mask() const {
@@ -108,9 +124,7 @@ Tensor ConditionedSequence::mask() const {
 }
 
 Tensor ConditionedSequence::bias(DType dtype) const {
-  return fill_pairs(*this, dtype, [lowest = lowest_of(dtype)](float weight) {
-    return weight > 0 ? std::log(std::max(weight, std::numeric_limits<float>::min())) : lowest;
-  });
+  return fill_pairs(*this, dtype, [dtype](float weight) { return log_weight(weight, dtype); });
 }
 
 }  // namespace headscope

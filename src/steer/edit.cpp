@@ -1,8 +1,8 @@
-#include <cmath>
-
 #include "core/choice.h"
+#include "core/numbers.h"
 #include "headscope/selectors.h"
-#include "steer/edit_fields.h"
+#include "steer/effect.h"
+#include "steer/references.h"
 
 namespace headscope {
 namespace {
@@ -12,9 +12,14 @@ Json to_json_value(const Value& value) {
   return value;
 }
 
+/// JSON has no infinity.
+Json to_json_value(const std::array<double, 2>& range) {
+  return {range[0], std::isinf(range[1]) ? Json() : Json(range[1])};
+}
+
 template <typename Value>
 Json to_json_value(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
+  return value ? to_json_value(*value) : Json();
 }
 
 void read_value(const Json& json, double& value) {
@@ -26,6 +31,11 @@ void read_value(const Json& json, int& value) {
       parse_index(json.is_number() ? fmt::format("{}", json.get<double>()) : "");
   if (!number) fail("it must be a whole number from 0");
   value = *number;
+}
+
+void read_value(const Json& json, std::array<double, 2>& range) {
+  if (!json.is_array() || json.size() != 2) fail("it must be [start, end], with null for no end");
+  range = {json[0].get<double>(), json[1].is_null() ? kInfinity : json[1].get<double>()};
 }
 
 /// A number or a list is taken as the text that would be typed for it.
@@ -49,26 +59,29 @@ void read_value(const Json& json, std::optional<Value>& value) {
   if (!json.is_null()) read_value(json, value.emplace());
 }
 
-void validate_source(const Edit& edit) {
-  const Use use = Use::of(edit);
-  if (!edit.source && edit.kind == EditKind::kTransfer) fail("a transfer needs a source run");
-  if (!edit.source && !edit.source_step) {
-    fail("a freeze needs a source run, or a source_step= of the present run to hold");
+std::string describe_value(const Json& value) {
+  if (value.is_string()) return excerpt(value.get<std::string>());
+  if (value.is_array()) return describe_value(value[0]) + "-" + describe_value(value[1]);
+  return value.is_null() ? "" : fmt::format("{:g}", value.get<double>());
+}
+
+/// The first few entries. Of a pasted table or list, only the heads count.
+std::string describe_targets(const std::string& text) {
+  std::vector<std::string> entries;
+  for (const std::string_view entry : split(text, "|\r\n")) {
+    entries.emplace_back(entry);
   }
-  if (!edit.source && edit.source_stage) fail("source_stage= needs a source run");
-  if (std::min(edit.source_step.value_or(0), edit.source_stage.value_or(0)) < 0) {
-    fail("source_step= and source_stage= count from 0");
+  const bool is_typed = text.find_first_not_of("0123456789al:,;-| \t\r\n") == std::string::npos;
+  try {
+    const Targets pasted = is_typed ? Targets() : Targets(text);
+    if (!is_typed) entries.clear();
+    for (const Targets::Entry& entry : pasted.entries()) {
+      entries.push_back(entry.text);
+    }
+  } catch (const UsageError&) {
+    return "'" + excerpt(text, 20) + "'";  // The message that follows says what is wrong.
   }
-  if (edit.similarity && (use.map || !(std::abs(*edit.similarity) <= 1))) {
-    fail("similarity={} must be a cosine from -1 to 1, in a transfer of q, k or v",
-         *edit.similarity);
-  }
-  if (edit.source || edit.steps == "all") return;
-  const std::vector<int> early = IndexList(edit.steps, "step").below(*edit.source_step);
-  if (!early.empty()) {
-    fail("step {} comes before the step {} that would be held; give steps='{}-', or a source run",
-         early.front(), *edit.source_step, *edit.source_step + 1);
-  }
+  return excerpt(fmt::format("{}", fmt::join(entries, " | ")));
 }
 
 }  // namespace
@@ -82,60 +95,14 @@ void EditField::set(Edit& edit, const Json& value) const {
   std::visit([&](auto field) { read_value(means_default ? Json() : value, edit.*field); }, member);
 }
 
-std::vector<EditField> fields_of(EditKind kind) {
-  if (kind == EditKind::kReference) {
-    return {{"strength", &Edit::strength}, {"stages", &Edit::stages}};
-  }
-  std::vector<EditField> fields = {{"targets", &Edit::targets},
-                                   {"stream", &Edit::stream},
-                                   {"steps", &Edit::steps},
-                                   {"stages", &Edit::stages},
-                                   {"rows", &Edit::rows}};
-  const auto add = [&](std::initializer_list<EditField> more) {
-    fields.insert(fields.end(), more);
-  };
-  if (kind != EditKind::kStg) add({{"passes", &Edit::passes}});
-  if (kind == EditKind::kScale) add({{"qk", &Edit::qk}, {"vo", &Edit::vo}});
-  if (kind == EditKind::kSkip || kind == EditKind::kStg)
-    add({{"keep", &Edit::keep}, {"batch", &Edit::batch}});
-  if (kind == EditKind::kTransfer) add({{"use", &Edit::use}, {"similarity", &Edit::similarity}});
-  if (takes_source(kind)) {
-    add({{"blend", &Edit::blend},
-         {"source_step", &Edit::source_step},
-         {"source_stage", &Edit::source_stage}});
-  }
-  return fields;
-}
-
-Use Use::of(const Edit& edit) {
-  const std::string plain = normalize_typed(edit.use);
-  if (edit.kind == EditKind::kFreeze || trim(plain) == "map") return {.map = true};
-  const auto has = [&](char letter) { return plain.find(letter) != std::string::npos; };
-  if (plain.find_first_not_of("qkv, +") != std::string::npos ||
-      !(has('q') || has('k') || has('v'))) {
-    fail("use='{}' is unknown; give any of q, k and v, such as 'kv', or 'map'", excerpt(edit.use));
-  }
-  return {has('q'), has('k'), has('v')};
-}
-
 void Edit::validate() const {
-  if (!std::isfinite(static_cast<float>(std::abs(qk) + std::abs(vo) + blend + keep))) {
-    fail("the numbers of a {} must be finite", name_of(kind));
-  }
-  static_cast<void>(IndexList(stages, "stage"));
   if (kind == EditKind::kReference) {
-    if (!(strength >= 0 && std::isfinite(strength))) {
-      fail("strength={} must be 0 or more", strength);
-    }
+    static_cast<void>(Reference(*this));
     return;
   }
-  if (Targets(targets).entries().empty()) {
-    fail("the targets of a {} are blank; write 24,8 or 24:8,12 | 32:all", name_of(kind));
-  }
-  static_cast<void>(IndexList(steps, "step"));
-  static_cast<void>(IndexList(rows, "row"));
-  static_cast<void>(parse_passes(passes.value_or("all")));
-  if (takes_source(kind)) validate_source(*this);
+  static_cast<void>(Timing(*this));
+  EditScope scope(*this);
+  static_cast<void>(parse_effect(*this, scope));
 }
 
 std::string Edit::describe() const {
@@ -143,16 +110,14 @@ std::string Edit::describe() const {
   for (const EditField& field : fields_of(kind)) {
     const Json value = field.get(*this);
     if (field.name == "targets" || value == field.get({})) continue;
-    const std::string text = value.is_string() ? excerpt(value.get<std::string>())
-                                               : fmt::format("{:g}", value.get<double>());
-    options.push_back(fmt::format("{}={}", field.name, text));
+    options.push_back(fmt::format("{}={}", field.name, describe_value(value)));
   }
+  if (kind == EditKind::kPatch && !source) options.emplace_back("with the mean");
   if (zone) options.emplace_back("in a zone");
   if (mask) options.emplace_back("with a mask");
   std::string text(name_of(kind));
-  if (kind != EditKind::kReference) {
-    text += " " + excerpt(fmt::format("{}", fmt::join(split(targets, "|\r\n"), " | ")));
-  }
+  const bool is_for_all = kind == EditKind::kRoute && targets.empty();
+  if (kind != EditKind::kReference && !is_for_all) text += " " + describe_targets(targets);
   return options.empty() ? text : fmt::format("{} ({})", text, fmt::join(options, ", "));
 }
 

@@ -14,7 +14,8 @@ namespace headscope {
 struct EditField {
   std::string_view name;
   std::variant<std::string Edit::*, std::optional<std::string> Edit::*, double Edit::*,
-               std::optional<double> Edit::*, std::optional<int> Edit::*>
+               std::optional<double> Edit::*, std::optional<int> Edit::*,
+               std::optional<std::array<double, 2>> Edit::*>
       member;
 
   [[nodiscard]] Json get(const Edit& edit) const;
@@ -29,18 +30,6 @@ struct EditField {
   return kEditNames.at(static_cast<size_t>(kind));
 }
 
-[[nodiscard]] inline bool takes_source(EditKind kind) {
-  return kind == EditKind::kTransfer || kind == EditKind::kFreeze;
-}
-
-/// Which of the source's tensors an edit takes. A freeze takes the map.
-struct Use {
-  bool q = false;
-  bool k = false;
-  bool v = false;
-  bool map = false;
-
-  [[nodiscard]] static Use of(const Edit& edit);
-};
+[[nodiscard]] bool takes_source(EditKind kind);
 
 }  // namespace headscope

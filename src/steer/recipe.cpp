@@ -3,10 +3,14 @@
 
 #include "core/choice.h"
 #include "core/paths.h"
+#include "headscope/selectors.h"
 #include "images/encode.h"
 #include "images/frames.h"
+#include "images/painted.h"
 #include "steer/edit_fields.h"
 #include "store/file.h"
+#include "store/input_file.h"
+#include "store/limits.h"
 #include "store/safetensors.h"
 
 namespace headscope {
@@ -18,6 +22,14 @@ using OrderedJson = nlohmann::ordered_json;
 
 constexpr const char* kRecipeKey = "headscope_recipe";
 constexpr std::string_view kPngPrefix = "data:image/png;base64,";
+
+void check_recipe_size(const fs::path& path, int64_t bytes) {
+  if (bytes <= limits::kRecipeBytes) return;
+  fail<FileError>("the recipe {} has {}, over the limit of {}; give its masks as folders of frames",
+                  in_quotes(path), format_size(bytes), format_size(limits::kRecipeBytes));
+}
+
+constexpr const char* kMeanSource = "mean";
 
 class RecipeWriter {
  public:
@@ -33,9 +45,14 @@ class RecipeWriter {
       fail("the source of '{}' has no file for the recipe to name; save that run first",
            edit.describe());
     }
+    if (edit.source && !is_utf8(name(edit.source_path))) {
+      fail("a recipe cannot name {}, as that name is not UTF-8; save the run under another",
+           in_quotes(edit.source_path));
+    }
+    if (edit.kind == EditKind::kPatch) json["source"] = kMeanSource;
     if (edit.source) json["source"] = name(edit.source_path);
     if (edit.zone) json["zone"] = write(*edit.zone);
-    if (edit.mask) json["mask"] = write(*edit.mask, Colours::kMean);
+    if (edit.mask) json["mask"] = write(*edit.mask, painted_weights);
     if (edit.grid) json["grid"] = {edit.grid->frames, edit.grid->rows, edit.grid->columns};
     return json;
   }
@@ -52,19 +69,31 @@ class RecipeWriter {
       json["box"] = {box->left, box->top, box->right, box->bottom};
       if (box->frame_size) json["frame_size"] = *box->frame_size;
     } else {
-      json["mask"] = write(std::get<Clip>(zone.shape), Colours::kBrightest);
+      const auto painted = [&](const Clip& clip) {
+        return zone.is_soft ? painted_weights(clip) : painted_zone(clip, zone.threshold);
+      };
+      json["mask"] = write(std::get<Clip>(zone.shape), painted);
     }
     if (zone.threshold != ZoneMask().threshold) json["threshold"] = zone.threshold;
+    if (zone.is_soft) json["threshold"] = nullptr;
     if (zone.invert) json["invert"] = true;
     if (!zone.aggregate_time) json["aggregate_time"] = false;
     return json;
   }
 
-  [[nodiscard]] OrderedJson write(const Clip& clip, Colours colours) const {
-    if (!clip.path.empty()) return name(clip.path);
+  /// Any other mask is written into the recipe, so that every build can read it.
+  [[nodiscard]] bool can_name(const fs::path& mask) const {
+    const bool is_plain = contains(std::array{".png", ".jpg", ".jpeg"}, extension_of(mask));
+    return (is_plain || fs::is_directory(mask)) && is_utf8(name(mask));
+  }
+
+  [[nodiscard]] OrderedJson write(const Clip& mask,
+                                  const std::function<Clip(const Clip&)>& painted_part) const {
+    if (can_name(mask.path)) return name(mask.path);
+    const Clip clip = painted_part(mask);
     OrderedJson frames = OrderedJson::array();
     for (int64_t index = 0; index < clip.frames; ++index) {
-      const Tensor image = mask_strength(read_frame(clip, index), colours);
+      const Tensor image = clip.frame(index);
       Pixels pixels(static_cast<int>(image.shape()[1]), static_cast<int>(image.shape()[0]));
       std::ranges::transform(image.values<const float>(), pixels.colours.begin(), [](float value) {
         // Rounds one half down, which keeps it outside a zone.
@@ -117,20 +146,27 @@ class RecipeReader {
     keys.emplace_back(edit.kind == EditKind::kReference ? "mask" : "zone");
     if (edit.kind == EditKind::kReference) keys.emplace_back("grid");
     if (takes_source(edit.kind)) keys.emplace_back("source");
+    const bool is_patch = edit.kind == EditKind::kPatch;
 
     read_entries(json, keys, [&](const std::string& key, const Json& value) {
       const auto field = std::ranges::find(fields, key, &EditField::name);
       if (field != fields.end()) field->set(edit, value);
-      if (key == "source") read_source(value, edit);
+      if (key == "source" && !(is_patch && names_mean(value))) read_source(value, edit);
       if (key == "zone") edit.zone = read_zone(value);
       if (key == "mask") edit.mask = read_clip(value);
       if (key == "grid") edit.grid = parse_grid(fmt::format("{}", fmt::join(numbers(value), "x")));
     });
+    if (is_patch && !json.contains("source"))
+      fail(R"(a patch needs a "source": a run's file, or "mean")");
     edit.validate();
     return edit;
   }
 
  private:
+  static bool names_mean(const Json& source) {
+    return trim(normalize_typed(source.get<std::string>())) == kMeanSource;
+  }
+
   static std::vector<double> numbers(const Json& list) { return list.get<std::vector<double>>(); }
 
   [[nodiscard]] fs::path find(const Json& name) const {
@@ -158,8 +194,9 @@ class RecipeReader {
       if (!remove_prefix(digits, kPngPrefix)) fail("a frame must start with {}", kPngPrefix);
       files.push_back(from_base64(digits));
     }
-    return {std::ssize(files),
-            [files](int64_t index) { return decode_image(files.at(index), "a recipe's mask"); }};
+    return {std::ssize(files), [files](int64_t index) {
+              return decode_clip(files.at(index), "a recipe's mask").frame(0);
+            }};
   }
 
   [[nodiscard]] ZoneMask read_zone(const Json& json) const {
@@ -167,7 +204,8 @@ class RecipeReader {
     read_entries(json, {"box", "frame_size", "mask", "threshold", "invert", "aggregate_time"},
                  [&](const std::string& key, const Json& value) {
                    if (key == "mask") zone.shape = read_clip(value);
-                   if (key == "threshold") value.get_to(zone.threshold);
+                   if (key == "threshold") zone.is_soft = value.is_null();
+                   if (key == "threshold" && !zone.is_soft) value.get_to(zone.threshold);
                    if (key == "invert") value.get_to(zone.invert);
                    if (key == "aggregate_time") value.get_to(zone.aggregate_time);
                  });
@@ -186,7 +224,9 @@ class RecipeReader {
 };
 
 Json parse_recipe(const fs::path& path) {
-  const std::string text = decode_text(map_file(path).text());
+  const InputFile file(path);
+  check_recipe_size(path, file.size());
+  const std::string text = decode_text(file.read_text(0, file.size()));
   try {
     return parse_json(text);
   } catch (const Json::exception& error) {
@@ -209,9 +249,11 @@ void save_recipe(const std::vector<Edit>& edits, const fs::path& path) {
     lines.push_back("\n    " +
                     writer.write(edit).dump(-1, ' ', false, Json::error_handler_t::replace));
   }
+  const std::string text = fmt::format("{{\n  \"{}\": {},\n  \"edits\": [{}\n  ]\n}}\n", kRecipeKey,
+                                       kRecipeVersion, fmt::join(lines, ","));
+  check_recipe_size(path, std::ssize(text));
   AtomicFile file(path);
-  file.write(fmt::format("{{\n  \"{}\": {},\n  \"edits\": [{}\n  ]\n}}\n", kRecipeKey,
-                         kRecipeVersion, fmt::join(lines, ",")));
+  file.write(text);
   file.commit();
 }
 

@@ -8,67 +8,77 @@
 #include "steer/borrow.h"
 
 namespace headscope {
-namespace {
 
-bool is_skip(const Edit& edit) {
-  return edit.kind == EditKind::kSkip || edit.kind == EditKind::kStg;
-}
-
-/// A freeze of the present run starts after the step that it holds.
-IndexList steps_of(const Edit& edit) {
-  const bool holds_own = edit.kind == EditKind::kFreeze && !edit.source;
-  if (holds_own && edit.steps == "all") {
-    return {fmt::format("{}-", edit.source_step.value_or(0) + int64_t{1}), "step"};
-  }
-  return {edit.steps, "step"};
-}
-
-}  // namespace
-
-Rule::Rule(Edit edit, const std::vector<Stream>& streams, const std::shared_ptr<const Run>& pivots)
+Rule::Rule(Edit edit, const std::vector<Stream>& streams, BlockLists block_lists,
+           const std::shared_ptr<const Run>& pivots)
     : edit_(std::move(edit)),
-      targets_(edit_.targets),
-      streams_(parse_streams(edit_.stream, streams)),
-      steps_(steps_of(edit_)),
-      stages_(edit_.stages, "stage"),
-      rows_(edit_.rows, "row"),
-      passes_(
-          parse_passes(edit_.kind == EditKind::kStg ? "perturbed" : edit_.passes.value_or("all"))) {
-  if (takes_source(edit_.kind)) source_.emplace(edit_, edit_.source ? edit_.source : pivots);
+      scope_(edit_),
+      block_lists_(std::move(block_lists)),
+      effect_(parse_effect(edit_, scope_)),
+      streams_(
+          std::visit([&](const auto& kind) { return kind.streams_of(edit_, streams); }, effect_)),
+      gate_(edit_) {
+  for (const Targets::Entry& entry : scope_.targets.entries()) {
+    if (!entry.blocks.has_names()) numbers_.push_back(entry.blocks);
+  }
+  scope_.targets = scope_.targets.numbered(block_lists_);
+  if (const SourceOptions* options = source_of(effect_)) source_.emplace(*options, pivots);
   for (const Stream stream : streams_) {
-    if (is_skip(edit_) && !is_self_attention(stream) && !is_cross_modal(stream)) {
-      fail("{} has no skip, since its values are not the queries' own; use Scale(vo=0)",
-           name_of(stream));
-    }
-    if (edit_.zone && has_audio_queries(stream)) {
+    std::visit([&](const auto& kind) { kind.check_stream(stream); }, effect_);
+    if (has_audio_queries(stream) && !gate_.covers_audio()) {
       fail("a zone picks queries of the video, and those of {} are audio", name_of(stream));
     }
   }
 }
 
-bool Rule::is_active(const StepTracker& now) const {
-  const auto is_named = [&](Pass pass) { return contains(passes_, pass); };
-  return stages_.contains(now.stage()) && steps_.contains(now.step()) &&
-         std::ranges::any_of(now.forward().passes, is_named);
+bool Rule::is_active(const StepTracker& now, Stream stream) const {
+  const auto applies = [&](const auto& kind) { return kind.applies_to(now.forward()); };
+  if (!std::visit(applies, effect_) || !suits(now.forward().layouts, stream)) return false;
+  return scope_.stages.contains(now.edited_stage()) && scope_.steps.contains(now.step()) &&
+         now.may_run(scope_.passes, stream);
+}
+
+bool Rule::suits(const Stage& layouts, Stream stream) const {
+  return std::visit([&](const auto& kind) { return kind.suits(layouts, stream); }, effect_);
+}
+
+/// A refiner of the text has no place or time.
+bool Rule::spares(int block) const {
+  if (kind_of_block(block_lists_, block) != BlockKind::kTextRefiner) return false;
+  const auto names_it = [&](const Targets::Entry& entry) { return entry.blocks.names(block); };
+  const bool is_named = std::ranges::any_of(scope_.targets.entries(), names_it);
+  const auto reaches = []<typename Kind>(const Kind&) { return Kind::kReachesTextRefiners; };
+  return !gate_.is_open() || (!is_named && !std::visit(reaches, effect_));
 }
 
 bool Rule::is_at_pivot(const StepTracker& now) const {
-  return source_ && !edit_.source && stages_.contains(now.stage()) &&
-         edit_.source_step == now.step();
+  return source_ && source_->is_pivot() && scope_.stages.contains(now.edited_stage()) &&
+         source_->step_for(now) == now.step();
 }
 
 bool Rule::names_block(Stream stream, int block) const {
+  if (spares(block)) return false;
   const auto names_it = [&](const Targets::Entry& entry) { return entry.blocks.contains(block); };
-  return contains(streams_, stream) && std::ranges::any_of(targets_.entries(), names_it);
+  return contains(streams_, stream) && std::ranges::any_of(scope_.targets.entries(), names_it);
+}
+
+bool Rule::names_step(int stage, int step) const {
+  return scope_.stages.contains(stage) && scope_.steps.contains(step);
+}
+
+bool Rule::names_site(const Site& site) const {
+  return names_step(site.stage, site.step) && contains(scope_.passes, site.pass) &&
+         names_block(site.stream, site.block) &&
+         (!source_ || source_->holds_block(site.stream, site.block));
 }
 
 std::vector<std::vector<int>> Rule::group_for(Pass pass, const CallShape& call,
                                               const std::vector<int>& heads) const {
-  if (!contains(passes_, pass)) return {};
+  if (!contains(scope_.passes, pass)) return {};
   std::vector<std::vector<int>> groups(2);
   for (const int head : heads) {
     const bool has_pass = !source_ || source_->holds(call.stream, call.block, head, pass);
-    if (has_pass || edit_.passes) groups[has_pass ? 0 : 1].push_back(head);
+    if (has_pass || scope_.has_own_passes) groups[has_pass ? 0 : 1].push_back(head);
   }
   std::erase(groups, std::vector<int>());
   return groups;
@@ -78,7 +88,7 @@ std::vector<int> Rule::heads_in(const CallShape& call) const {
   if (!names_block(call.stream, call.block)) return {};
   std::vector<int> heads = all_indices(call.all_heads());
   std::erase_if(heads, [&](int head) {
-    return !targets_.contains(call.block, head) ||
+    return !scope_.targets.contains(call.block, head) ||
            (source_ && !source_->holds(call.stream, call.block, head));
   });
   return heads;
@@ -87,9 +97,8 @@ std::vector<int> Rule::heads_in(const CallShape& call) const {
 /// In a source, `all` means all that it holds, but what is named by number must be there.
 void Rule::check_entry(const Targets::Entry& entry, const std::vector<CallShape>& calls) const {
   const Stream stream = calls.front().stream;
-  const std::string wanted =
-      excerpt(entry.text) +
-      (edit_.source_step ? fmt::format(" at step {}", *edit_.source_step) : "");
+  const std::optional<int> step = source_ ? source_->step() : std::nullopt;
+  const std::string wanted = excerpt(entry.text) + (step ? fmt::format(" at step {}", *step) : "");
   bool matches = false;
   for (const CallShape& call : calls) {
     if (!entry.blocks.contains(call.block)) continue;
@@ -114,70 +123,76 @@ void Rule::check_targets(const StageOutline& model) const {
     std::vector<CallShape> calls = model.calls;
     std::erase_if(calls, [&](const CallShape& call) { return call.stream != stream; });
     if (calls.empty()) continue;  // Another stage may have the stream.
-    for (const Targets::Entry& entry : targets_.entries()) {
+    for (const Targets::Entry& entry : scope_.targets.entries()) {
       static_cast<void>(entry.blocks.resolve(model.blocks));
       check_entry(entry, calls);
+      const auto has_video = [&](int block) {
+        return kind_of_block(block_lists_, block) != BlockKind::kTextRefiner;
+      };
+      if (!gate_.is_open() && std::ranges::none_of(entry.blocks.below(model.blocks), has_video)) {
+        fail("a {} picks queries of the video, and block {} sees only text",
+             edit_.zone ? "zone" : "time",
+             describe_blocks(block_lists_, entry.blocks.below(model.blocks)));
+      }
     }
     for (const CallShape& call : calls) {
       const int64_t count = std::ssize(heads_in(call));
-      if (is_skip(edit_) && is_cross_modal(stream) && count > 0 && count < call.all_heads()) {
-        fail(
-            "a skip of {} removes the whole module, so it takes all heads of block {}; for some, "
-            "use Scale(vo=0)",
-            name_of(stream), call.block);
-      }
+      std::visit([&](const auto& kind) { kind.check_heads(call, count); }, effect_);
     }
   }
 }
 
 void Rule::check_stage(const StageOutline& outline, const StepTracker& now) {
   check_targets(outline);
-  if (!stages_.contains(now.stage())) return;
+  if (!scope_.stages.contains(now.edited_stage())) return;
   for (const CallShape& call : outline.calls) {
     const std::vector<int> heads = heads_in(call);
-    if (heads.empty()) continue;
-    if (edit_.zone) static_cast<void>(zone_gate(call, now));
-    if (!source_ || !edit_.source) continue;
+    if (heads.empty() || !suits(*now.layouts_of(call, 0), call.stream)) continue;
+    if (!gate_.is_open()) static_cast<void>(gate_.of(call, 0, now, warnings_));
+    if (!source_ || source_->is_pivot()) continue;
     const std::optional<Guider>& guider =
         now.forward().guiders.at(has_audio_queries(call.stream) ? 1 : 0);
-    for (const int step : steps_.below(outline.steps.value_or(0))) {
-      if (guider && guider->skips(step)) continue;
-      const Site site{now.stage(), step, 0, Pass::kCond, call.stream, call.block};
+    for (const int step : scope_.steps.below(outline.steps.value_or(0))) {
+      if (step < now.first_step() || (guider && guider->skips(step))) continue;
+      const Site site{now.edited_stage(), step, 0, Pass::kCond, call.stream, call.block};
       static_cast<void>(
-          Borrowing(*source_, source_->find(site, 0, heads), call, now.forward().layouts));
+          Borrowing(*source_, source_->find(site, 0, heads, now), call, *now.layouts_of(call, 0)));
     }
   }
 }
 
-const Tensor& Rule::zone_gate(const CallShape& call, const StepTracker& now) {
-  const auto layout = query_layout(now.forward().layouts, call.stream, call.queries);
-  if (!layout) {
-    fail("a zone needs the {} queries of block {} to lie on a grid; give steer grid= and extra=",
-         call.queries, call.block);
+/// Refiners come first in some models, so a number that is meant for a main block may hit one.
+void Rule::warn_of_refiner(int block) {
+  const auto suits_all = []<typename Kind>(const Kind&) { return Kind::kSuitsAllBlocks; };
+  const auto has_it = [&](const IndexList& numbers) {
+    return std::visit(suits_all, effect_) ? numbers.names(block) : numbers.contains(block);
+  };
+  const auto main = std::ranges::find(block_lists_, BlockKind::kMain, &BlockList::kind);
+  if (kind_of_block(block_lists_, block) == BlockKind::kMain || main == block_lists_.end() ||
+      std::ranges::none_of(numbers_, has_it)) {
+    return;
   }
-  if (!zone_of_stage_.contains(now.stage())) {
-    const Zone zone = make_zone(edit_.zone.value(), *layout);
-    const Tensor gate = Tensor::full({layout->tokens()}, 0);
-    for (const int token : zone.tokens) {
-      gate.values<float>()[token] = 1;
-    }
-    zone_of_stage_[now.stage()] = gate;
-  }
-  return zone_of_stage_.at(now.stage());
+  warnings_.push_back(fmt::format(
+      "{} edits block {}, which is the refiner {}; the first main block is {}, or {}.0",
+      edit_.describe(), block, name_of_block(block_lists_, block), main->first, main->path));
+  numbers_.clear();  // Once is enough.
 }
 
 void Rule::add_actions(const CallShape& call, const QuerySlice& slice, const StepTracker& now,
                        SteerPlan& plan) {
-  const std::vector<int> heads = is_active(now) ? heads_in(call) : std::vector<int>();
+  const std::vector<int> heads = is_active(now, call.stream) ? heads_in(call) : std::vector<int>();
   if (heads.empty()) return;
-  if (edit_.batch.value_or(call.batch) != call.batch) {
-    fail("it is for a batch of {} rows, and this forward has {}", *edit_.batch, call.batch);
+  if (edit_.batch.value_or(call.all_rows()) != call.all_rows()) {
+    fail("it is for a batch of {} rows, and this forward has {}", *edit_.batch, call.all_rows());
   }
   for (int64_t row = 0; row < call.batch; ++row) {
-    if (!rows_.contains(row)) continue;
-    for (const std::vector<int>& group : group_for(now.row_of(row, call.batch).pass, call, heads)) {
+    if (!scope_.rows.contains(call.first_row + row)) continue;
+    if (!suits(*now.layouts_of(call, row), call.stream)) continue;
+    for (const std::vector<int>& group : group_for(now.row_of(row, call).pass, call, heads)) {
       was_applied_ = true;
-      const Action action{.row = row, .heads = call.places_of(group)};
+      warn_of_refiner(call.block);
+      const Action action{
+          .row = row, .heads = call.places_of(group), .live_factors = edit_.live_factors};
       if (!action.heads.empty()) add_to_row(action, call, slice, now, plan);
     }
   }
@@ -185,59 +200,11 @@ void Rule::add_actions(const CallShape& call, const QuerySlice& slice, const Ste
 
 void Rule::add_to_row(Action action, const CallShape& call, const QuerySlice& slice,
                       const StepTracker& now, SteerPlan& plan) {
-  if (edit_.zone) {
-    action.gate = Tensor(DType::kFloat32, {slice.count});
-    std::copy_n(zone_gate(call, now).values<const float>().begin() + slice.first, slice.count,
-                action.gate->values<float>().begin());
+  if (!gate_.is_open()) {
+    action.gate = slice_of(gate_.of(call, action.row, now, warnings_), slice.first, slice.count);
   }
-  const auto add = [&](ActionKind kind, double amount, double neutral) {
-    action.kind = kind;
-    action.amount = amount;
-    if (amount != neutral) plan.actions.push_back(action);
-  };
-  if (source_) {
-    add_borrowed(action, call, slice, now, plan);
-  } else if (is_skip(edit_)) {
-    add(is_cross_modal(call.stream) ? ActionKind::kDropModule : ActionKind::kSkip, 1 - edit_.keep,
-        0);
-  } else {
-    add(ActionKind::kScaleQueries, edit_.qk, 1);
-    add(ActionKind::kScaleOutput, edit_.vo, 1);
-  }
-}
-
-void Rule::add_borrowed(Action action, const CallShape& call, const QuerySlice& slice,
-                        const StepTracker& now, SteerPlan& plan) {
-  if (edit_.blend == 0) return;
-  const Source& source = source_.value();
-  const auto [pass, number] = now.row_of(action.row, call.batch);
-  std::vector<int> heads = action.heads;
-  for (int& head : heads) {
-    head += call.first_head;
-  }
-  const Record& record = source.find(now.site(pass, call.stream, call.block), number, heads);
-  const Borrowing borrowing(source, record, call, now.forward().layouts);
-  if (const auto warning = borrowing.warning()) warnings_.push_back(*warning);
-  action.amount = edit_.blend;
-  if (!source.use().map) {
-    action.kind = ActionKind::kTransfer;
-    borrowing.fill_transfer(action, slice, edit_.similarity);
-    plan.actions.push_back(std::move(action));
-    return;
-  }
-
-  // Heads with q and k go together. Each imported map is large, so it goes alone.
-  action.kind = ActionKind::kFreeze;
-  std::vector<std::vector<int>> groups(1);
-  for (const int place : action.heads) {
-    const bool has_qk = contains(record.qk_heads, call.first_head + place);
-    (has_qk ? groups.front() : groups.emplace_back()).push_back(place);
-  }
-  for (const std::vector<int>& group : groups) {
-    if (group.empty()) continue;
-    action.heads = group;
-    borrowing.fill_freeze(plan.actions.emplace_back(action), slice);
-  }
+  kinds::ChosenHeads heads{std::move(action), call, slice, now, source_, plan, warnings_};
+  std::visit([&](const auto& kind) { kind.add_actions(heads); }, effect_);
 }
 
 }  // namespace headscope

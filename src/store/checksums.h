@@ -1,36 +1,22 @@
 #pragma once
 
-#include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
-#include <vector>
-
-#include "headscope/tensor.h"
-
-namespace headscope {
+#include <string_view>
 
 /// The CRC-32s of an array in a file, one for each chunk, so that reading one head checks little
 /// more than that head.
-class Checksums {
- public:
-  static constexpr int64_t kChunkBytes = 65536;
+namespace headscope::checksums {
 
-  [[nodiscard]] static int64_t count_for(int64_t bytes);
-  static void compute(std::span<const std::byte> bytes, std::span<uint32_t> sums);
+inline constexpr int64_t kChunkBytes = 65536;
 
-  /// One CRC-32 of it all, in decimal.
-  [[nodiscard]] static std::string of_text(std::string_view text);
+[[nodiscard]] int64_t count_for(int64_t bytes);
+[[nodiscard]] uint32_t of_chunk(std::span<const std::byte> chunk);
+void compute(std::span<const std::byte> bytes, std::span<uint32_t> sums);
 
-  /// `expected` is int32 [chunks]. `complaint` is the error's message.
-  Checksums(Tensor expected, std::shared_ptr<const std::string> complaint);
+/// One CRC-32 of it all, in decimal.
+[[nodiscard]] std::string of_text(std::string_view text);
 
-  /// Throws FileError unless the chunks that hold `part` of `whole` are sound. Each is read once.
-  void verify(const Tensor& whole, const Tensor& part) const;
-
- private:
-  Tensor expected_;
-  std::shared_ptr<const std::string> complaint_;
-  mutable std::vector<std::atomic<bool>> is_verified_;
-};
-
-}  // namespace headscope
+}  // namespace headscope::checksums

@@ -10,6 +10,7 @@
 #include "core/fail.h"
 #include "core/numbers.h"
 #include "core/paths.h"
+#include "store/input_file.h"
 #include "store/platform.h"
 
 namespace headscope {
@@ -38,19 +39,7 @@ bool write_all(std::FILE* file, std::span<const std::byte> bytes) {
 }  // namespace
 
 MappedFile map_file(const fs::path& path) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (status.type() == fs::file_type::not_found) {
-    fail<FileError>("there is no file {}; check the path", in_quotes(path));
-  }
-  if (error) fail_to("read", path, error);
-  if (!fs::is_regular_file(status)) {
-    fail<FileError>("{} is {}; name a file", in_quotes(path),
-                    fs::is_directory(status) ? "a folder" : "a pipe or device");
-  }
-  MappedFile mapped = platform::map(path, error);
-  if (error) fail_to("read", path, error);
-  return mapped;
+  return InputFile(path).map();
 }
 
 void check_output_path(const fs::path& path) {
@@ -84,11 +73,31 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::span<const std::byte> bytes) {
   if (!write_all(file_.get(), bytes)) fail_to("write", path_);
+  // A large file would otherwise fill the page cache, and fresh pages cost more than the disk does.
+  constexpr int64_t kStretch = int64_t{4} << 20;
+  for (size_ += std::ssize(bytes); size_ - sent_ >= kStretch; sent_ += kStretch) {
+    if (std::fflush(file_.get()) != 0) fail_to("write", path_);
+    platform::start_writing(file_.get(), sent_, kStretch);
+    const int64_t behind = sent_ - 2 * kStretch;
+    if (behind >= 0 && !platform::evict(file_.get(), behind, kStretch)) fail_to("write", path_);
+  }
+}
+
+void AtomicFile::overwrite(int64_t offset, std::span<const std::byte> bytes) {
+  if (std::fflush(file_.get()) != 0 || !platform::write_at(file_.get(), offset, bytes)) {
+    fail_to("write", path_);
+  }
+}
+
+const fs::path& AtomicFile::finish() {
+  if (!file_) return temporary_;
+  if (std::fflush(file_.get()) != 0 || !platform::sync(file_.get())) fail_to("write", path_);
+  if (std::fclose(file_.release()) != 0) fail_to("write", path_);
+  return temporary_;
 }
 
 void AtomicFile::commit() {
-  if (std::fflush(file_.get()) != 0 || !platform::sync(file_.get())) fail_to("write", path_);
-  if (std::fclose(file_.release()) != 0) fail_to("write", path_);
+  finish();
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
   if (fs::exists(old)) fs::permissions(temporary_, old.permissions(), error);
@@ -125,10 +134,11 @@ SpillFile::SpillFile(fs::path folder, bool keeps_name)
 
 SpillFile::~SpillFile() {
   file_.reset();
-  remove_name();  // Windows refuses while the file is open.
+  if (!is_left_behind_) remove_name();  // Windows refuses while the file is open.
 }
 
 void SpillFile::remove_name() {
+  is_left_behind_ = false;
   std::error_code ignored;
   if (!is_inherited()) fs::remove(path_, ignored);
 }
@@ -152,6 +162,10 @@ void SpillFile::write(int64_t offset, std::span<const std::byte> bytes) {
   if (!platform::write_at(file_.get(), offset, bytes)) {
     fail_to("spill to", folder_);
   }
+}
+
+void SpillFile::sync() {
+  if (!platform::sync(file_.get())) fail_to("spill to", folder_);
 }
 
 void SpillFile::read(int64_t offset, std::span<std::byte> bytes) {

@@ -11,7 +11,8 @@
 
 namespace headscope {
 
-/// A whole file, mapped for reading for as long as any copy of `data` lives.
+/// A whole file, mapped for reading for as long as any copy of `data` lives. Reading a part that
+/// another program has cut off kills the process, so what stays open for long uses `InputFile`.
 struct MappedFile {
   std::shared_ptr<std::byte> data;
   int64_t size = 0;
@@ -42,12 +43,20 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  /// Changes what was written. Nothing can be added afterwards.
+  void overwrite(int64_t offset, std::span<const std::byte> bytes);
+
+  /// Ends the writing, and gives the temporary name under which the file can be read back.
+  const std::filesystem::path& finish();
   void commit();
 
  private:
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   FileHandle file_;
+  int64_t size_ = 0;
+  int64_t sent_ = 0;  ///< How much is on its way to the disk.
 };
 
 /// The text is on disk when this returns.
@@ -65,6 +74,9 @@ class SpillFile {
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   void remove_name();
 
+  /// Lets the file outlive this object, unless `remove_name` is called.
+  void leave_behind() { is_left_behind_ = true; }
+
   /// A forked process shares the file with its parent, so it may only read.
   [[nodiscard]] bool is_inherited() const;
 
@@ -73,6 +85,9 @@ class SpillFile {
   void write(int64_t offset, std::span<const std::byte> bytes);
   void read(int64_t offset, std::span<std::byte> bytes);
 
+  /// All that was written is on disk when this returns.
+  void sync();
+
  private:
   std::filesystem::path folder_;
   std::filesystem::path path_;
@@ -80,6 +95,7 @@ class SpillFile {
   std::mutex mutex_;
   FileHandle file_;
   int64_t size_ = 0;
+  bool is_left_behind_ = false;
 };
 
 /// Headscope's folder in the user's cache.

@@ -41,4 +41,12 @@ std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+int64_t quoted_size(const std::string& text) {
+  return std::ssize(dump_json(text));
+}
+
+bool is_utf8(const std::string& text) {
+  return Json::parse(dump_json(text)).get<std::string>() == text;
+}
+
 }  // namespace headscope

@@ -2,6 +2,7 @@
 
 #if !defined(_WIN32)
 
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -19,16 +20,26 @@ extern char** environ;
 
 namespace headscope::platform {
 
-MappedFile map(const std::filesystem::path& path, std::error_code& error) {
-  const FileHandle file(std::fopen(path.c_str(), "rb"));
+std::FILE* open_to_read(const std::filesystem::path& path, std::error_code& error) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  std::FILE* file = descriptor < 0 ? nullptr : fdopen(descriptor, "rb");
+  if (file == nullptr) error.assign(errno, std::generic_category());
+  if (file == nullptr && descriptor >= 0) close(descriptor);
+  return file;
+}
+
+FileStamp stamp_of(std::FILE* file) {
   struct stat status {};
-  if (!file || fstat(fileno(file.get()), &status) != 0) {
-    error.assign(errno, std::generic_category());
-    return {};
-  }
-  const int64_t size = status.st_size;
-  if (size == 0) return {};
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (fstat(fileno(file), &status) != 0) return {};
+#if defined(__APPLE__)
+  return {status.st_size, status.st_mtimespec.tv_sec, status.st_mtimespec.tv_nsec};
+#else
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+#endif
+}
+
+MappedFile map(std::FILE* file, int64_t size, std::error_code& error) {
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file), 0);
   if (data == MAP_FAILED) {
     error.assign(errno, std::generic_category());
     return {};
@@ -49,6 +60,33 @@ std::FILE* open_to_append(const std::filesystem::path& path) {
 bool sync(std::FILE* file) {
   return fsync(fileno(file)) == 0 || errno == EINVAL;  // Some file systems have nothing to sync.
 }
+
+#if defined(__linux__)
+
+void start_writing(std::FILE* file, int64_t offset, int64_t bytes) {
+  sync_file_range(fileno(file), offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
+bool evict(std::FILE* file, int64_t offset, int64_t bytes) {
+  const int flags =
+      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+  // Waiting takes a failed write's error away from the later fsync.
+  if (sync_file_range(fileno(file), offset, bytes, flags) != 0) {
+    return errno != EIO && errno != ENOSPC && errno != EDQUOT;
+  }
+  posix_fadvise(fileno(file), offset, bytes, POSIX_FADV_DONTNEED);
+  return true;
+}
+
+#else
+
+void start_writing(std::FILE* /*file*/, int64_t /*offset*/, int64_t /*bytes*/) {}
+
+bool evict(std::FILE* /*file*/, int64_t /*offset*/, int64_t /*bytes*/) {
+  return true;
+}
+
+#endif
 
 namespace {
 

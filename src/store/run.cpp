@@ -1,6 +1,9 @@
 #include "headscope/run.h"
 
+#include <algorithm>
 #include <set>
+
+#include "core/streams.h"
 
 namespace headscope {
 
@@ -14,7 +17,15 @@ std::vector<Stream> Run::streams() const {
   for (const auto& [key, record] : records) {
     found.insert(record.site.stream);
   }
-  return {found.begin(), found.end()};
+  // The values of further streams depend on the order in which the process met them.
+  std::vector<Stream> streams(found.begin(), found.end());
+  std::sort(std::ranges::find_if_not(streams, is_built_in), streams.end(),
+            [](Stream a, Stream b) { return name_of(a) < name_of(b); });
+  return streams;
+}
+
+const Stage& Run::layouts_of(const Record& record) const {
+  return record.layouts ? *record.layouts : stages.at(record.site.stage);
 }
 
 std::map<std::pair<Stream, std::set<int>>, std::set<int>> PassTrace::blocks_by_skip() const {

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <array>
 #include <optional>
+#include <vector>
 
 #include "core/fail.h"
 #include "headscope/run.h"
 #include "store/json.h"
 #include "store/limits.h"
+#include "store/segments.h"
 
 /// What the writer and the reader of run files agree on; see docs/run-format.md.
 namespace headscope::run_format {
@@ -34,36 +35,18 @@ enum Column {
   kHeads,
   kQkHeads,
   kVHeads,
+  kLayouts,  ///< Counts from 1 in the index's list. 0, or a table without it, means the stage's.
   kColumnCount
 };
 
 enum ValueColumn { kSigma, kScale, kValueColumnCount };
 
-[[nodiscard]] inline Json layout_to_json(const std::optional<TokenLayout>& layout) {
-  if (!layout) return nullptr;
-  return {{"grid", {layout->frames, layout->rows, layout->columns}},
-          {"extra", {layout->extra_before, layout->extra_after}}};
-}
+[[nodiscard]] std::optional<TokenLayout> layout_from_json(const Json& json);
 
-[[nodiscard]] inline std::optional<TokenLayout> layout_from_json(const Json& json) {
-  if (json.is_null()) return std::nullopt;
-  const auto [frames, rows, columns] = json.at("grid").get<std::array<int64_t, 3>>();
-  const auto [before, after] = json.value("extra", std::array<int64_t, 2>{});
-  const TokenLayout layout{frames, rows, columns, before, after};
-  layout.validate();
-  if (layout.tokens() > limits::kTokens) {
-    fail("its grid has {} tokens, over the limit of {}", layout.tokens(), limits::kTokens);
-  }
-  return layout;
-}
+[[nodiscard]] Json stages_to_json(const std::vector<Stage>& stages);
+[[nodiscard]] std::vector<Stage> stages_from_json(const Json& list);
 
-[[nodiscard]] inline Json stages_to_json(const std::vector<Stage>& stages) {
-  Json list = Json::array();
-  for (const Stage& stage : stages) {
-    list.push_back(
-        {{"video", layout_to_json(stage.video)}, {"audio", layout_to_json(stage.audio)}});
-  }
-  return list;
-}
+[[nodiscard]] Json block_lists_to_json(const BlockLists& lists);
+[[nodiscard]] BlockLists block_lists_from_json(const Json& json);
 
 }  // namespace headscope::run_format

@@ -2,11 +2,13 @@
 #include <unordered_map>
 
 #include "core/fail.h"
+#include "core/numbers.h"
 #include "core/paths.h"
+#include "core/streams.h"
 #include "headscope/run.h"
 #include "store/checksums.h"
+#include "store/run_files.h"
 #include "store/run_format.h"
-#include "store/safetensors.h"
 #include "store/traces.h"
 
 namespace headscope {
@@ -43,12 +45,41 @@ class HeadListNumbers {
   std::vector<std::vector<int>> lists_;
 };
 
-void write_columns(const Record& record, HeadListNumbers& head_lists, std::span<int32_t> row) {
+/// Likewise the records' own layouts, from 1 on.
+class LayoutNumbers {
+ public:
+  int32_t number(const Stage* layouts) {
+    if (layouts == nullptr) return 0;
+    int32_t& number = numbers_[layouts];
+    if (number > 0) return number;
+    if (!contains(list_, *layouts)) list_.push_back(*layouts);
+    number = 1 + static_cast<int32_t>(index_of(list_, *layouts).value());
+    return number;
+  }
+
+  [[nodiscard]] const std::vector<Stage>& list() const { return list_; }
+
+ private:
+  std::unordered_map<const Stage*, int32_t> numbers_;
+  std::vector<Stage> list_;
+};
+
+/// The built-in streams, and then the run's others by name, so that any process writes the same.
+std::vector<std::string_view> stream_list(const Run& run) {
+  std::vector<std::string_view> names(kStreamNames.begin(), kStreamNames.end());
+  for (const Stream stream : run.streams()) {
+    if (!is_built_in(stream)) names.push_back(name_of(stream));
+  }
+  return names;
+}
+
+void write_columns(const Record& record, const std::vector<std::string_view>& streams,
+                   HeadListNumbers& head_lists, std::span<int32_t> row) {
   row[format::kStage] = record.site.stage;
   row[format::kStep] = record.site.step;
   row[format::kEvaluation] = record.site.evaluation;
   row[format::kPass] = static_cast<int32_t>(record.site.pass);
-  row[format::kStream] = static_cast<int32_t>(record.site.stream);
+  row[format::kStream] = static_cast<int32_t>(*index_of(streams, name_of(record.site.stream)));
   row[format::kBlock] = record.site.block;
   row[format::kRow] = record.row;
   row[format::kQueries] = static_cast<int32_t>(record.queries);
@@ -58,17 +89,6 @@ void write_columns(const Record& record, HeadListNumbers& head_lists, std::span<
   row[format::kHeads] = head_lists.number(record.heads);
   row[format::kQkHeads] = head_lists.number(record.qk_heads);
   row[format::kVHeads] = head_lists.number(record.v_heads);
-}
-
-/// A row for each of the tensor's parts, which are of one size.
-TensorParts checksums_of(const TensorParts& tensor, const Progress& progress) {
-  const int64_t chunks = Checksums::count_for(tensor.parts.front()->byte_size());
-  const Tensor sums(DType::kInt32, {std::ssize(tensor.parts), chunks});
-  for (int64_t i = 0; i < std::ssize(tensor.parts); ++i) {
-    if (progress) progress(0);
-    Checksums::compute(tensor.parts[i]->load().bytes(), sums.values<uint32_t>({i}));
-  }
-  return TensorParts::whole(tensor.name + format::kChecksumsSuffix, sums);
 }
 
 }  // namespace
@@ -82,13 +102,34 @@ void check_run_output(const std::filesystem::path& path) {
 
 void save_run(const Run& run, const std::filesystem::path& path, const Progress& progress) {
   check_run_output(path);
+  AtomicFile file(path);
+  const auto refusal = [&](const std::exception& error) {
+    return UsageError(fmt::format("the run is not saved to {}, as it could not be loaded again: {}",
+                                  in_quotes(path), excerpt(error.what(), 160)));
+  };
+  // Only the reader knows all that it refuses. It reads little more than the header.
+  try {
+    write_run(run, file, progress);
+    static_cast<void>(read_run(SafetensorsFile(std::make_shared<const InputFile>(file.finish()))));
+  } catch (const UsageError& error) {
+    throw refusal(error);
+  } catch (const Json::exception& error) {
+    throw refusal(error);
+  }
+  file.commit();
+}
+
+void write_run(const Run& run, AtomicFile& file, const Progress& progress) {
   const Tensor table(DType::kInt32, {std::ssize(run.records), format::kColumnCount});
   const Tensor values(DType::kFloat64, {std::ssize(run.records), format::kValueColumnCount});
   HeadListNumbers head_lists;
+  LayoutNumbers layouts;
+  const std::vector<std::string_view> streams = stream_list(run);
   std::map<std::tuple<std::string, DType, Shape>, Stack> stacks;
   int32_t number = 0;
   for (const auto& [key, record] : run.records) {
-    write_columns(record, head_lists, table.values<int32_t>({number}));
+    write_columns(record, streams, head_lists, table.values<int32_t>({number}));
+    table.values<int32_t>({number})[format::kLayouts] = layouts.number(record.layouts.get());
     values.values<double>({number})[format::kSigma] = record.sigma;
     values.values<double>({number})[format::kScale] = record.scale;
     for (const auto& [name, array] : record.arrays) {
@@ -103,6 +144,7 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
   std::map<std::string, int> stacks_of_name;
   for (const auto& [key, stack] : stacks) {
     auto [name, dtype, shape] = key;
+    if (!is_utf8(name)) fail("the name of the array {} is not UTF-8", dump_json(name));
     const std::string tensor_name = fmt::format("{}.{}", name, stacks_of_name[name]++);
     listed[tensor_name] = name;
     shape.insert(shape.begin(), std::ssize(stack.arrays));
@@ -111,23 +153,26 @@ void save_run(const Run& run, const std::filesystem::path& path, const Progress&
     std::copy(stack.owners.begin(), stack.owners.end(), owners.values<int32_t>().begin());
     tensors.push_back(TensorParts::whole(tensor_name + format::kOwnersSuffix, owners));
   }
-  for (size_t i = 0, count = tensors.size(); i < count; ++i) {
-    tensors.push_back(checksums_of(tensors[i], progress));
+  for (TensorParts& tensor : tensors) {
+    tensor.checksums_name = tensor.name + format::kChecksumsSuffix;
   }
 
-  const Json index = {{"info", parse_json(run.info)},
-                      {"complete", run.complete},
-                      {"sample", run.sample ? Json(*run.sample) : Json()},
-                      {"warnings", run.warnings},
-                      {"stages", format::stages_to_json(run.stages)},
-                      {"head_lists", head_lists.lists()},
-                      {"arrays", listed},
-                      {"guidance", format::traces_to_json(run)}};
+  Json index = {{"info", parse_json(run.info)},
+                {"complete", run.complete},
+                {"sample", run.sample ? Json(*run.sample) : Json()},
+                {"warnings", run.warnings},
+                {"stages", format::stages_to_json(run.stages)},
+                {"streams", streams},
+                {"head_lists", head_lists.lists()},
+                {"arrays", listed},
+                {"guidance", format::traces_to_json(run)}};
+  if (!layouts.list().empty()) index["layouts"] = format::stages_to_json(layouts.list());
+  if (!run.block_lists.empty()) index["block_lists"] = format::block_lists_to_json(run.block_lists);
   const std::string index_text = dump_json(index);
   const Metadata metadata = {{format::kVersionKey, std::to_string(kRunFormatVersion)},
                              {format::kIndexKey, index_text},
-                             {format::kIndexChecksumKey, Checksums::of_text(index_text)}};
-  write_safetensors(path, std::move(tensors), metadata, progress);
+                             {format::kIndexChecksumKey, checksums::of_text(index_text)}};
+  write_safetensors(file, std::move(tensors), metadata, progress);
 }
 
 }  // namespace headscope

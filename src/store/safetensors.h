@@ -10,24 +10,41 @@
 
 #include "headscope/execution.h"
 #include "headscope/stored_tensor.h"
-#include "store/file.h"
+#include "store/input_file.h"
 
 namespace headscope {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// A mapped safetensors file. Its tensors keep the mapping alive.
+/// An open safetensors file.
 class SafetensorsFile {
  public:
-  explicit SafetensorsFile(std::filesystem::path path);
+  /// Maps it too, for `tensor`.
+  explicit SafetensorsFile(const std::filesystem::path& path);
 
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] int64_t size() const { return file_.size; }
+  /// Does not map it.
+  explicit SafetensorsFile(std::shared_ptr<const InputFile> file);
+
+  [[nodiscard]] const std::shared_ptr<const InputFile>& input() const { return file_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return file_->path(); }
+  [[nodiscard]] int64_t size() const { return file_->size(); }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] bool contains(const std::string& name) const { return entries_.contains(name); }
   [[nodiscard]] std::vector<std::string> names() const;
 
-  /// The data is read-only, and aligned only if the writer saw to it.
+  struct Location {
+    DType dtype = DType::kFloat32;
+    Shape shape;
+    int64_t offset = 0;  ///< From the start of the file.
+  };
+
+  [[nodiscard]] Location locate(const std::string& name) const;
+
+  /// A copy, which nothing that is done to the file afterwards can reach.
+  [[nodiscard]] Tensor read(const std::string& name) const;
+
+  /// Without a copy: the data lies in the mapping, which it keeps alive. It is read-only, and
+  /// aligned only if the writer saw to it.
   [[nodiscard]] Tensor tensor(const std::string& name) const;
 
  private:
@@ -40,8 +57,8 @@ class SafetensorsFile {
 
   void read_header(std::string_view text);
 
-  std::filesystem::path path_;
-  MappedFile file_;
+  std::shared_ptr<const InputFile> file_;
+  MappedFile mapping_;
   int64_t data_offset_ = 0;
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
@@ -60,11 +77,18 @@ struct TensorParts {
   Shape shape;
   std::vector<std::shared_ptr<const StoredTensor>> parts;
 
+  /// If not empty, a tensor of this name gets the checksums: a row for each part, all of one size.
+  std::string checksums_name = {};
+
   [[nodiscard]] static TensorParts whole(std::string name, const Tensor& tensor);
 };
 
 /// Writes atomically, with every tensor aligned to its dtype.
 void write_safetensors(const std::filesystem::path& path, std::vector<TensorParts> tensors,
                        const Metadata& metadata, const Progress& progress = {});
+
+/// Likewise, but leaves the commit to the caller.
+void write_safetensors(AtomicFile& file, std::vector<TensorParts> tensors, const Metadata& metadata,
+                       const Progress& progress);
 
 }  // namespace headscope

@@ -14,13 +14,13 @@ enum Place { kOffset, kDType, kAxisCount, kFirstAxis };
 
 }  // namespace
 
-std::filesystem::path spill_beside(const std::filesystem::path& rescue_file) {
-  return std::filesystem::path(rescue_file).replace_extension(".spill");
+std::filesystem::path spill_beside(const std::filesystem::path& checkpoint) {
+  return std::filesystem::path(checkpoint).replace_extension(".spill");
 }
 
 Tensor encode(const StoredTensor& array, int64_t offset) {
-  std::vector<uint32_t> sums(Checksums::count_for(array.byte_size()));
-  Checksums::compute(array.load().bytes(), sums);
+  std::vector<uint32_t> sums(checksums::count_for(array.byte_size()));
+  checksums::compute(array.load().bytes(), sums);
   Shape numbers = {offset, static_cast<int64_t>(array.dtype()), std::ssize(array.shape())};
   numbers.insert(numbers.end(), array.shape().begin(), array.shape().end());
   numbers.insert(numbers.end(), sums.begin(), sums.end());
@@ -29,8 +29,8 @@ Tensor encode(const StoredTensor& array, int64_t offset) {
   return reference;
 }
 
-StoredTensor resolve(const Tensor& reference, const MappedFile& spill,
-                     const std::shared_ptr<const std::string>& complaint) {
+StoredTensor resolve(const Tensor& reference, const std::shared_ptr<ChunkCache>& spill,
+                     const std::shared_ptr<const std::string>& name) {
   const auto require = [](bool condition) {
     if (!condition) fail("an array does not lie in its spill file");
   };
@@ -48,13 +48,15 @@ StoredTensor resolve(const Tensor& reference, const MappedFile& spill,
   const auto first_sum = numbers.begin() + kFirstAxis + axes;
   const Shape shape(numbers.begin() + kFirstAxis, first_sum);
   const std::optional<int64_t> bytes = safe_byte_size(shape, dtype);
-  require(bytes && *bytes <= spill.size - offset && offset % size_of(dtype) == 0 &&
-          Checksums::count_for(*bytes) == numbers.end() - first_sum);
+  require(bytes && *bytes <= spill->file().size() - offset && offset % size_of(dtype) == 0 &&
+          checksums::count_for(*bytes) == numbers.end() - first_sum);
 
-  const Tensor sums(DType::kInt32, {numbers.end() - first_sum});
-  std::copy(first_sum, numbers.end(), sums.values<uint32_t>().begin());
-  return StoredTensor({dtype, shape, {spill.data, spill.data.get() + offset}},
-                      std::make_shared<Checksums>(sums, complaint));
+  std::vector<uint32_t> sums;
+  for (auto sum = first_sum; sum != numbers.end(); ++sum) {
+    sums.push_back(static_cast<uint32_t>(*sum));
+  }
+  FileArray place{spill, name, offset, bytes.value(), std::move(sums)};
+  return {dtype, shape, std::make_shared<const FileArray>(std::move(place))};
 }
 
 }  // namespace headscope::spill_reference

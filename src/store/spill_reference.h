@@ -3,20 +3,21 @@
 #include <string_view>
 
 #include "headscope/stored_tensor.h"
-#include "store/file.h"
+#include "store/file_array.h"
 
-/// In a rescue file, an array that says where in the spill file beside it the real one lies.
+/// In a checkpoint file, an array that says where in the spill file beside it the real one lies.
 namespace headscope::spill_reference {
 
 inline constexpr std::string_view kPrefix = "spilled.";
 
-[[nodiscard]] std::filesystem::path spill_beside(const std::filesystem::path& rescue_file);
+[[nodiscard]] std::filesystem::path spill_beside(const std::filesystem::path& checkpoint);
 
 /// float64: the offset, the number of the dtype, the number of axes, the shape, and the checksums.
 [[nodiscard]] Tensor encode(const StoredTensor& array, int64_t offset);
 
-/// Throws UsageError if it does not lie in the file. `complaint` is for a wrong checksum.
-[[nodiscard]] StoredTensor resolve(const Tensor& reference, const MappedFile& spill,
-                                   const std::shared_ptr<const std::string>& complaint);
+/// Throws UsageError if it does not lie in the file. `name` is the array's, for errors.
+[[nodiscard]] StoredTensor resolve(const Tensor& reference,
+                                   const std::shared_ptr<ChunkCache>& spill,
+                                   const std::shared_ptr<const std::string>& name);
 
 }  // namespace headscope::spill_reference

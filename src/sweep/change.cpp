@@ -2,47 +2,17 @@
 #include <cmath>
 #include <random>
 
+#include "core/choice.h"
+#include "core/convert.h"
 #include "core/fail.h"
-#include "headscope/sweep.h"
-#include "images/frames.h"
+#include "core/numbers.h"
+#include "headscope/attribution.h"
+#include "sweep/output_axes.h"
 
 namespace headscope {
 namespace {
 
-/// A contiguous output as [outer, frames, middle, rows, columns, inner]. Batch and channels lie in
-/// the three unnamed axes.
-struct VideoAxes {
-  int64_t outer = 1;
-  int64_t frames = 1;
-  int64_t middle = 1;
-  int64_t rows = 1;
-  int64_t columns = 1;
-  int64_t inner = 1;
-
-  [[nodiscard]] int64_t frame_size() const { return middle * rows * columns * inner; }
-};
-
-std::optional<VideoAxes> find_axes(const Shape& shape, const std::optional<TokenLayout>& grid) {
-  const auto from_end = [&](size_t axis) { return shape[shape.size() - axis]; };
-  if (shape.size() == 2 || shape.size() == 3) {  // Tokens.
-    if (!grid || from_end(2) != grid->grid_tokens()) return std::nullopt;
-    const int64_t batch = shape.size() == 3 ? shape[0] : 1;
-    return VideoAxes{batch, grid->frames, 1, grid->rows, grid->columns, from_end(1)};
-  }
-  if (shape.size() != 4 && shape.size() != 5) return std::nullopt;
-  const int64_t batch = shape.size() == 5 ? shape[0] : 1;
-  const bool is_latent = grid && from_end(3) == grid->frames && from_end(2) == grid->rows &&
-                         from_end(1) == grid->columns;
-  if (!is_latent && from_end(1) <= 4) {
-    return VideoAxes{batch, from_end(4), 1, from_end(3), from_end(2), from_end(1)};
-  }
-  // An upscaled latent of three frames looks like frames of three colours.
-  const bool has_three_frames = grid && grid->frames == 3 && from_end(4) != pixel_frames(3);
-  if (!has_three_frames && from_end(3) == 3 && from_end(4) != 3) {
-    return VideoAxes{batch, from_end(4), 3, from_end(2), from_end(1)};
-  }
-  return VideoAxes{batch * from_end(4), from_end(3), 1, from_end(2), from_end(1)};
-}
+using sweeping::VideoAxes;
 
 struct RunningMean {
   double sum = 0;
@@ -60,16 +30,18 @@ struct RunningMean {
 class ZoneLookup {
  public:
   ZoneLookup(const Zone& zone, const VideoAxes& axes)
-      : grid_(zone.layout), axes_(axes), inside_(grid_.tokens()) {
+      : grid_(zone.layout),
+        axes_(axes),
+        compression_(sweeping::decoded_with(axes.frames, grid_)),
+        inside_(grid_.tokens()) {
     for (const int token : zone.tokens) {
       inside_[token] = true;
     }
   }
 
   [[nodiscard]] bool contains(int64_t frame, int64_t row, int64_t column) const {
-    const int64_t latent_frame = axes_.frames == pixel_frames(grid_.frames)
-                                     ? (frame + kFramesPerLatent - 1) / kFramesPerLatent
-                                     : frame * grid_.frames / axes_.frames;
+    const int64_t latent_frame =
+        compression_ ? compression_->latent_of(frame) : frame * grid_.frames / axes_.frames;
     return inside_[grid_.token_at(
         {latent_frame, row * grid_.rows / axes_.rows, column * grid_.columns / axes_.columns})];
   }
@@ -77,6 +49,7 @@ class ZoneLookup {
  private:
   TokenLayout grid_;
   VideoAxes axes_;
+  std::optional<Compression> compression_;
   std::vector<bool> inside_;
 };
 
@@ -127,6 +100,30 @@ class Difference {
   std::span<const float> edited_;
 };
 
+/// Turns signs on the steps between frames into signs on the frames, and returns how many steps.
+int64_t probe_motion(const VideoAxes& axes, std::span<float> signs) {
+  const int64_t step = axes.frame_size();
+  for (int64_t frame = 0; frame < axes.outer * axes.frames; ++frame) {
+    const std::span<float> own = signs.subspan(frame * step, step);
+    if (frame % axes.frames == 0) std::ranges::fill(own, 0.0F);
+    if ((frame + 1) % axes.frames == 0) continue;
+    std::ranges::transform(own, signs.subspan((frame + 1) * step, step), own.begin(), std::minus());
+  }
+  return axes.outer * (axes.frames - 1) * step;
+}
+
+/// Leaves the signs on one side of the zone, and returns how many.
+int64_t probe_zone(const VideoAxes& axes, const Zone& zone, bool inside, std::span<float> signs) {
+  const ZoneLookup lookup(zone, axes);
+  for (int64_t place = 0; place < std::ssize(signs) / axes.inner; ++place) {
+    const int64_t line = place / axes.columns;
+    const int64_t frame = line / (axes.middle * axes.rows) % axes.frames;
+    if (lookup.contains(frame, line % axes.rows, place % axes.columns) == inside) continue;
+    std::ranges::fill(signs.subspan(place * axes.inner, axes.inner), 0.0F);
+  }
+  return std::ssize(signs) - std::ranges::count(signs, 0.0F);
+}
+
 void require_floats(const Tensor& output) {
   if (output.dtype() != DType::kFloat32) fail("a sweep's outputs must be float32");
 }
@@ -134,7 +131,8 @@ void require_floats(const Tensor& output) {
 }  // namespace
 
 Scores measure_change(const Tensor& plain, const Tensor& edited,
-                      const std::optional<TokenLayout>& grid, const Zone* zone) {
+                      const std::optional<TokenLayout>& grid, const Zone* zone,
+                      std::string_view axes) {
   require_floats(plain);
   require_floats(edited);
   if (plain.shape() != edited.shape()) {
@@ -144,11 +142,36 @@ Scores measure_change(const Tensor& plain, const Tensor& edited,
   const Difference difference(plain, edited);
   const double total = difference.size_from(0, plain.size());
   Scores scores = {{"overall", total / static_cast<double>(plain.size())}};
-  const std::optional<VideoAxes> axes = find_axes(plain.shape(), grid);
-  if (!axes) return scores;
-  if (axes->frames > 1) scores["motion"] = difference.motion(*axes);
-  if (zone != nullptr) difference.add_zone_scores(*axes, *zone, scores);
+  const std::string letters = axes.empty() ? find_output_axes(plain, grid) : std::string(axes);
+  if (letters.empty()) return scores;
+  const VideoAxes video = sweeping::video_axes(plain.shape(), letters, grid);
+  if (video.frames > 1) scores["motion"] = difference.motion(video);
+  if (zone != nullptr) difference.add_zone_scores(video, *zone, scores);
   return scores;
+}
+
+Tensor probe_for(const Tensor& output, std::string_view score, uint64_t seed,
+                 const std::optional<TokenLayout>& grid, const Zone* zone, std::string_view axes) {
+  const std::string name = parse_choice("score", score, {"overall", "motion", "inside", "outside"});
+  Tensor probe(DType::kFloat32, output.shape());
+  const std::span<float> signs = probe.values<float>();
+  std::mt19937_64 random(seed);
+  std::ranges::generate(signs, [&] { return random() % 2 == 0 ? 1.0F : -1.0F; });
+
+  int64_t count = probe.size();
+  if (name != "overall") {
+    const std::string letters = axes.empty() ? find_output_axes(output, grid) : std::string(axes);
+    const VideoAxes video = sweeping::video_axes(output.shape(), letters, grid);
+    if (name != "motion" && zone == nullptr) fail("score='{}' needs a zone", name);
+    count = name == "motion" ? probe_motion(video, signs)
+                             : probe_zone(video, *zone, name == "inside", signs);
+  }
+  if (count == 0)
+    fail(
+        "score='{}' has nothing to measure: motion needs several frames, and outside a zone that "
+        "leaves some",
+        name);
+  return convert(probe, DType::kFloat32, 1 / std::sqrt(static_cast<float>(count)));
 }
 
 std::vector<double> sketch_of(const Tensor& output) {

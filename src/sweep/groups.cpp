@@ -11,13 +11,13 @@
 namespace headscope::sweeping {
 namespace {
 
-HeadGroup resolve(const std::string& text, const HeadCounts& model) {
+HeadGroup resolve(const std::string& text, const HeadCounts& model, const BlockLists& lists) {
   if (trim(text).empty()) fail("the targets are empty, so there is no head to try");
   int widest = 0;
   for (const auto& [block, count] : model) {
     widest = std::max(widest, count);
   }
-  HeadGroup heads = Targets(text).resolve(model.rbegin()->first + 1, widest);
+  HeadGroup heads = Targets(text).numbered(lists).resolve(model.rbegin()->first + 1, widest);
   std::erase_if(heads, [&](const BlockHead& head) {
     return !model.contains(head.first) || head.second >= model.at(head.first);
   });
@@ -84,14 +84,27 @@ std::string name_of_group(const HeadGroup& group) {
   return fmt::format("{}", fmt::join(entries, " | "));
 }
 
+HeadCounts heads_to_try(const SweepOptions& options, HeadCounts model) {
+  std::vector<Targets> asked = {Targets(options.targets).numbered(options.block_lists)};
+  for (const std::string& text : options.groups) {
+    asked.push_back(Targets(text).numbered(options.block_lists));
+  }
+  std::erase_if(model, [&](const auto& entry) {
+    const auto names_it = [&](const Targets& targets) { return targets.names(entry.first); };
+    return kind_of_block(options.block_lists, entry.first) == BlockKind::kTextRefiner &&
+           std::ranges::none_of(asked, names_it);
+  });
+  return model;
+}
+
 std::vector<HeadGroup> candidate_groups(const SweepOptions& options, const HeadCounts& model) {
   if (model.empty()) fail("the model made no attention call of that stream; check stream=");
   std::vector<HeadGroup> groups;
   for (const std::string& text : options.groups) {
-    groups.push_back(resolve(text, model));
+    groups.push_back(resolve(text, model, options.block_lists));
   }
   if (groups.empty()) {
-    for (const BlockHead& head : resolve(options.targets, model)) {
+    for (const BlockHead& head : resolve(options.targets, model, options.block_lists)) {
       groups.push_back({head});
     }
   }

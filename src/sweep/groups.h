@@ -14,6 +14,9 @@ using HeadCounts = std::map<int, int>;
 /// Such as "2:1,3 | 4:0".
 [[nodiscard]] std::string name_of_group(const HeadGroup& group);
 
+/// Without the text refiners that the options do not name.
+[[nodiscard]] HeadCounts heads_to_try(const SweepOptions& options, HeadCounts model);
+
 [[nodiscard]] std::vector<HeadGroup> candidate_groups(const SweepOptions& options,
                                                       const HeadCounts& model);
 

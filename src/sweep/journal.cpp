@@ -12,6 +12,15 @@ namespace fs = std::filesystem;
 constexpr int kJournalVersion = 1;
 constexpr std::string_view kPartMark = ".process";
 
+/// A model whose grid was once unknown may have become known, and is the same model.
+bool is_same_setting(const std::string& stored, std::string present) {
+  const size_t grid = present.find("; grid ");
+  if (stored != present && grid != std::string::npos) {
+    present.erase(grid, present.find(';', grid + 1) - grid);
+  }
+  return stored == present;
+}
+
 /// JSON has null where a number is not finite.
 double number_of(const Json& value) {
   return value.is_null() ? kNaN : value.get<double>();
@@ -123,7 +132,7 @@ void Journal::check_header(std::string_view line, const std::string& source) con
   if (version != kJournalVersion) {
     fail<FileError>("{} is a journal of format {}; upgrade Headscope to read it", source, version);
   }
-  if (setting != setting_) {
+  if (!is_same_setting(setting, setting_)) {
     fail("{} is of another sweep: '{}', and this is '{}'; give journal= another name", source,
          excerpt(setting, 200), excerpt(setting_, 200));
   }

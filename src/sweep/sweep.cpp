@@ -5,44 +5,23 @@
 
 #include "analysis/ranking.h"
 #include "core/choice.h"
+#include "sweep/effects.h"
 #include "sweep/groups.h"
 #include "sweep/journal.h"
 
 namespace headscope {
 namespace {
 
+using sweeping::effect_of;
 using sweeping::Journal;
 using sweeping::name_of_group;
+using sweeping::relative_distance;
 
-/// How far a result may be from the journal's: by rounding, and at most by another kind of GPU.
+/// How far rounding may put a result from the journal's.
 constexpr double kUnremarkableDrift = 1e-3;
-constexpr double kLargestDrift = 0.1;
 
 std::string score_named(const std::string& text) {
   return parse_choice("score", text, {"overall", "motion", "inside", "outside", "own"});
-}
-
-double relative_distance(const std::vector<double>& a, const std::vector<double>& b) {
-  if (a.size() != b.size()) return 1;
-  double apart = 0;
-  double size = 0;
-  for (size_t i = 0; i < a.size(); ++i) {
-    if (std::isfinite(a[i]) != std::isfinite(b[i])) return 1;
-    if (!std::isfinite(a[i])) continue;
-    apart = std::hypot(apart, a[i] - b[i]);
-    size = std::hypot(size, a[i]);
-  }
-  return apart == 0 ? 0 : apart / size;
-}
-
-SweepResult::Effect effect_of(std::vector<double> by_seed) {
-  const auto count = static_cast<double>(by_seed.size());
-  const double mean = std::accumulate(by_seed.begin(), by_seed.end(), 0.0) / count;
-  double squares = 0;
-  for (const double value : by_seed) {
-    squares += (value - mean) * (value - mean);
-  }
-  return {mean, count > 1 ? std::sqrt(squares / (count - 1)) : kNaN, std::move(by_seed)};
 }
 
 void rank_rows(std::vector<SweepResult::Row>& rows) {
@@ -167,13 +146,7 @@ struct Sweep::State {
   }
 
   void check_drift(double distance, const std::string& what) {
-    if (distance > kLargestDrift) {
-      fail(
-          "{} is about {:.0f}% off what an earlier call or another process got; make the seed "
-          "alone "
-          "decide all that is random, or if the sweep has changed, give journal= another name",
-          what, 100 * distance);
-    }
+    sweeping::check_distance(distance, what);
     drift = std::max(drift, distance);
   }
 
@@ -248,6 +221,7 @@ void Sweep::check(const SweepOptions& options,
 Sweep::Sweep(SweepOptions options, std::map<int, int> heads_of_block) {
   check(options);
   options.score = score_named(options.score);
+  heads_of_block = sweeping::heads_to_try(options, std::move(heads_of_block));
   std::vector<HeadGroup> candidates = sweeping::candidate_groups(options, heads_of_block);
   Journal journal(options.setting, options.journal, options.process);
   state_ = std::make_unique<State>(State{std::move(options), std::move(heads_of_block),
@@ -284,6 +258,7 @@ void Sweep::confirm(const Trial& trial, const Scores& scores) {
   const Journal::Finished* known = state_->journal.find(trial);
   if (known == nullptr || state_->noise() > 0) return;  // A noisy trial cannot be repeated.
   for (const auto& [name, value] : known->scores) {
+    if (name == "motion" && !scores.contains(name)) continue;  // output_axes= may be left out.
     const double now = scores.contains(name) ? scores.at(name) : kNaN;
     state_->check_drift(relative_distance({value}, {now}),
                         fmt::format("the {} score of {}", name, trial.heads));
@@ -348,6 +323,7 @@ SweepResult Sweep::result() const {
   if (result.forwards < result.exhaustive_forwards) {
     result.remarks.caption += fmt::format(" in place of {}", result.exhaustive_forwards);
   }
+  result.remarks.block_lists = state.options.block_lists;
   state.add_notes(result);
   return result;
 }

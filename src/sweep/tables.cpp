@@ -17,6 +17,7 @@ Table SweepResult::table() const {
   if (are_single) columns = {"block", "head"};
   columns.insert(columns.end(), {"score", "spread", "control", "control_spread", "ratio"});
   columns.insert(columns.end(), others.begin(), others.end());
+  if (agreement) columns.emplace_back("estimate");
   columns.emplace_back("controls");
 
   std::vector<std::vector<Cell>> cells;
@@ -29,10 +30,11 @@ Table SweepResult::table() const {
     for (const std::string& name : others) {
       line.emplace_back(row.means.contains(name) ? row.means.at(name) : kNaN);
     }
+    if (agreement) line.emplace_back(row.estimate.value_or(kNaN));
     line.emplace_back(sweeping::name_of_group(sweeping::joined(row.controls)));
     cells.push_back(std::move(line));
   }
-  return Table::of(columns, cells);
+  return with_block_names(Table::of(columns, cells), remarks.block_lists);
 }
 
 Table SweepResult::block_table() const {

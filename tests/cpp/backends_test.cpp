@@ -4,9 +4,10 @@
 namespace headscope::testing {
 namespace {
 
-const std::set<std::string> kEverything = {"torch",    "flash_attn_interface", "flash_attn.cute",
-                                           "mps_sdpa", "torch.flash",          "torch.cudnn",
-                                           "natten",   "ltx_kernels.vae"};
+const std::set<std::string> kEverything = {
+    "torch",         "flash_attn_interface", "flash_attn.cute", "mps_sdpa",
+    "torch.flash",   "torch.cudnn",          "natten",          "ltx_kernels.vae",
+    "comfy_kitchen", "comfy_kitchen.cuda"};
 
 Platform nvidia(int capability, const std::set<std::string>& packages = kEverything) {
   return {"cuda", capability, packages};
@@ -73,9 +74,30 @@ TEST(Backends, NeighborhoodAttentionFollowsTheTable) {
                                   {nvidia(100), with({}), kNatten, "needs key_bound="},
                                   {nvidia(100), with({3, true, false}), kNatten, "this grid"},
                                   {nvidia(120), bounded, kNatten},
-                                  {nvidia(90), with({1}), kTorch, "2 or more"},
+                                  {nvidia(90), with({1}), kComfyKitchen, "2 or more"},
                                   {nvidia(90, {"torch"}), bounded, kTorch, "the package natten"},
                                   {{"mps", 0, kEverything}, bounded, kTorch}});
+}
+
+TEST(Backends, ComfyKitchenTakesOnlyWhatItsCudaKernelCovers) {
+  using enum Backend;
+  const std::set<std::string> comfyui = {"torch", "comfy_kitchen", "comfy_kitchen.cuda"};
+  const auto call = [](int64_t head_size, WindowKind window = {}, DType dtype = DType::kBFloat16) {
+    return CallKind{
+        .dtype = dtype, .head_size = head_size, .value_size = head_size, .window = window};
+  };
+  expect_choices(
+      choose_backend,
+      {{nvidia(89, comfyui), call(64), kComfyKitchen, "the package natten"},
+       {nvidia(120, comfyui), call(48, {.lines = 65535}), kComfyKitchen, "the package natten"},
+       {nvidia(75, comfyui), call(64), kTorch, "capability 8 or later"},
+       {nvidia(89, comfyui), call(24), kTorch, "steps of 16, not 24"},
+       {nvidia(89, comfyui), call(128), kTorch, "up to 64"},
+       {nvidia(89, comfyui), call(64, {}, DType::kFloat32), kTorch, "not float32"},
+       {nvidia(89, comfyui), call(64, {.lines = 65536}), kTorch, "frames x rows"},
+       {nvidia(89, comfyui), call(64, {.batch_heads = 65536}), kTorch, "batch rows x heads"},
+       {nvidia(89, {"torch", "comfy_kitchen"}), call(64), kTorch, "CUDA 13"},
+       {{"cpu", 0, comfyui}, call(64), kCpu}});
 }
 
 TEST(Backends, EnginesFollowTheTable) {

@@ -57,6 +57,23 @@ float lowest_finite(DType dtype) {
   return dtype == DType::kBFloat16 ? -0x1.FEp127F : std::numeric_limits<float>::lowest();
 }
 
+/// Runs of 80 keys that are kept, weighted or masked, in turn. Each `kind` of row is distinct.
+float patterned_bias(int64_t kind, int64_t key) {
+  const int64_t run = (key / 80 + kind) % 3;
+  if (run == 0) return 0;
+  return run == 1 ? -static_cast<float>(kind + key % 5) / 8 : -kInfinity;
+}
+
+/// The masks that leave whole tiles kept or masked.
+std::optional<float> tiled_bias(std::string_view kind, int64_t query, int64_t key) {
+  if (kind == "padded_right") return key < 70 ? 0 : -10000;
+  if (kind == "padded_left") return key < 270 ? -10000 : 0;
+  if (kind == "window") return std::abs(key - query) <= 90 ? 0 : -kInfinity;
+  if (kind == "three_rows") return patterned_bias(query % 3, key);
+  if (kind == "many_rows") return patterned_bias(query / 9, key);
+  return std::nullopt;
+}
+
 /// `noise` is normal, and `rows` the length of the mask's query axis.
 float mask_value(const Case& spec, int64_t query, int64_t rows, int64_t key, float noise) {
   const bool special_row = query == 0 || query == rows / 2 || query == rows - 1;
@@ -67,7 +84,7 @@ float mask_value(const Case& spec, int64_t query, int64_t rows, int64_t key, flo
   if (spec.mask == "lowest_keys") return key < 130 || noise > 1 ? lowest_finite(spec.dtype) : 0;
   if (spec.mask == "lowest_rows") return special_row ? lowest_finite(spec.dtype) : noise;
   if (spec.mask == "large_constant") return -10000;
-  return noise;
+  return tiled_bias(spec.mask, query, key).value_or(noise);
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ void print(const Table& table) {
 }
 
 /// As a killed capture leaves it, with all maps at the start of the spill file.
-std::string rescue_seed() {
+std::string recovery_seed() {
   const TemporaryFolder folder;
   Run run = load_run(fixture("format1.safetensors"));
   for (auto& [key, record] : run.records) {
@@ -59,14 +59,29 @@ std::string rescue_seed() {
           std::make_shared<StoredTensor>(spill_reference::encode(*map.mapped(), 0));
     }
   }
-  save_run(run, folder.path() / "rescue");
-  std::string seed = unframed(folder.path() / "rescue");
+  save_run(run, folder.path() / "checkpoint");
+  std::string seed = unframed(folder.path() / "checkpoint");
   replace_all(seed, "crc", "xyz");  // Or no mutation would get past the checksums.
   return seed;
 }
 
+std::string outputs_seed() {
+  const TemporaryFolder folder;
+  Run run = load_run(fixture("format1.safetensors"));
+  for (auto& [key, record] : run.records) {
+    record.arrays["output"] =
+        std::make_shared<StoredTensor>(Tensor::full({1, record.queries, 2}, 1));
+    record.arrays["output_heads"] =
+        std::make_shared<StoredTensor>(Tensor::zeros(DType::kInt32, {1}));
+  }
+  save_run(run, folder.path() / "run");
+  std::string seed = unframed(folder.path() / "run");
+  replace_all(seed, "crc", "xyz");
+  return seed;
+}
+
 std::vector<std::string> run_seeds() {
-  return {rescue_seed(), unframed(fixture("format1.safetensors")),
+  return {outputs_seed(), recovery_seed(), unframed(fixture("format1.safetensors")),
           unframed(fixture("format1-ltx.safetensors")), read_file(fixture("format1.safetensors"))};
 }
 
@@ -78,7 +93,12 @@ void use_run(std::string_view input, const Path& scratch) {
            [&] { return guidance_findings(run); }, [&] { print(find_roles(run).table()); },
            [&] { return rank_zone(run, left, {.mode = "both"}); },
            [&] { return point_probe(run, parse_point("1"), {}); },
-           [&] { return word_maps(run, {}, {}); }, [&] { return compare(run, run, kEntropy); },
+           [&] { return word_maps(run, {}, {}); },
+           [&] {
+             return track(run, {{0, 1, 1}});
+           },
+           [&] { return RunIndex(run).kept_output({}); },
+           [&] { return compare(run, run, kEntropy); },
            [&] {
              return merge_runs({&run, &run});
            });
@@ -124,7 +144,10 @@ void use_checkpoint(std::string_view input, const Path& scratch) {
 
 std::vector<std::string> recipe_seeds() {
   return {read_file(fixture("format1-recipe.json")),
-          R"({"headscope_recipe": 1, "edits": [{"edit": "skip", "targets": "0:0", "keep": 0.5}]})"};
+          R"({"headscope_recipe": 1, "edits": [{"edit": "skip", "targets": "0:0", "keep": 0.5}]})",
+          R"({"headscope_recipe": 1, "edits": [{"edit": "route", "targets": "all", "tokens": "1-2",
+              "weight": 2, "outside": 0, "seconds": [0.5, null], "fade": 0.25, "fps": 8},
+              {"edit": "patch", "targets": "0:1", "source": "mean"}]})"};
 }
 
 void use_recipe(std::string_view input, const Path& scratch) {
@@ -152,18 +175,45 @@ void use_selectors(std::string_view input, const Path& /*scratch*/) {
            [&] {
              return make_zone({.shape = parse_box(input)}, {2, 3, 4});
            },
-           [&] { return parse_word(input); }, [&] { return parse_point(input); },
+           [&] { return parse_word(input); }, [&] { return parse_track_point(input); },
+           [&] { return parse_point(input); },
            [&] {
              return parse_streams(input, {Stream::kVideoSelf, Stream::kAudioSelf});
            },
            [&] { return parse_passes(input); }, [&] { return parse_metric(input); });
 }
 
+std::vector<std::string> prompt_seeds() {
+  return {"a (red (fox:1,5):2) \\(b\\) (16:9)",
+          "[0-2.5s] sits\n[0:03- @left](runs:0.5) [48-96f]: x",
+          "【２到５秒】（狐狸：１．５）[@left] “a”"};
+}
+
+void use_prompt(std::string_view input, const Path& /*scratch*/) {
+  const RoutedPrompt prompt = parse_routed_prompt(input, {"left"});
+  for (const RoutedPhrase& phrase : prompt.phrases) {
+    if (phrase.begin >= phrase.end || phrase.end > prompt.plain.size()) {
+      throw std::logic_error("a phrase lies outside its prompt");
+    }
+  }
+}
+
 std::vector<std::string> journal_seeds() {
-  return {read_file(fixture("format1-journal.jsonl"))};
+  Attribution attribution({.seeds = {0}, .setting = "gradients"});
+  attribution.add(0, {{.block = 1, .step = 2, .values = Tensor::full({2, 2}, 0.5)}});
+  return {read_file(fixture("format1-journal.jsonl")), attribution.share()};
+}
+
+void use_attributions_journal(std::string_view input) {
+  Attribution attribution({.seeds = {0}, .setting = "gradients"});
+  attribution.adopt(input);
+  const AttributionResult result = attribution.result();
+  print(result.table());
+  static_cast<void>(plot_attribution(result.part({}, 2)).svg());
 }
 
 void use_journal(std::string_view input, const Path& /*scratch*/) {
+  try_each([&] { use_attributions_journal(input); });
   Sweep sweep({.seeds = {0}, .best_blocks = 1, .setting = "scale (vo=0)"}, {{0, 2}, {1, 2}});
   sweep.adopt(input);
   const SweepResult result = sweep.result();
@@ -180,6 +230,7 @@ const std::vector<FuzzTarget>& fuzz_targets() {
                                                   {"checkpoint", checkpoint_seeds, use_checkpoint},
                                                   {"recipe", recipe_seeds, use_recipe},
                                                   {"selectors", selector_seeds, use_selectors},
+                                                  {"prompt", prompt_seeds, use_prompt},
                                                   {"journal", journal_seeds, use_journal}};
   return targets;
 }

@@ -14,19 +14,26 @@ void check_against_reference(const Case& spec, unsigned seed) {
   const AttentionWithProfile expected =
       attention_with_profile(input, spec.options, {}, Engine::kReference);
   ASSERT_TRUE(expected.profile.non_finite.empty());
-  for_each_instruction_set([&] {
+  const auto check = [&] {
     const AttentionWithProfile fused = attention_with_profile(input, spec.options);
     EXPECT_TRUE(is_close(fused.output, expected.output, output_tolerance(spec.dtype)));
     expect_close(fused.profile, expected.profile);
     EXPECT_TRUE(has_same_bits(attention(input), fused.output));
     expect_same_bits(profile(input, spec.options), fused.profile);
-  });
+  };
+  for_each_instruction_set([&] { for_each_pair_unit(spec.dtype, check); });
 }
 
 class CaseTable : public ::testing::TestWithParam<Case> {};
 
 TEST_P(CaseTable, MatchesReference) {
   check_against_reference(GetParam(), 0);
+}
+
+TEST_P(CaseTable, MatchesReferenceInBFloat16) {
+  Case spec = GetParam();
+  spec.dtype = DType::kBFloat16;
+  check_against_reference(spec, 1);
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernel, CaseTable, ::testing::ValuesIn(load_cases()),

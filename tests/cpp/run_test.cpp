@@ -138,6 +138,99 @@ TEST(RunFile, ANewerFormatSaysSo) {
   expect_error([&] { static_cast<void>(load_run(path)); }, "upgrade Headscope");
 }
 
+TEST(RunFile, WhatCouldNotBeLoadedIsNotSaved) {
+  const TemporaryFolder folder;
+  const fs::path path = folder.path() / "run";
+  write_file(path, "old");
+  const std::vector<std::function<void(headscope::Run&)>> faults = {
+      [](headscope::Run& run) { run.records.begin()->second.site.step = -1; },
+      [](headscope::Run& run) { run.records.begin()->second.arrays.erase("metrics"); },
+      [](headscope::Run& run) { run.stages.clear(); },
+      [](headscope::Run& run) { run.info = "[]"; },
+      [](headscope::Run& run) { run.warnings = {std::string(6'000'000, '\0')}; },
+      [](headscope::Run& run) {
+        auto& arrays = run.records.begin()->second.arrays;
+        arrays["caf\xE9"] = arrays.at("metrics");
+      }};
+  for (const auto& spoil : faults) {
+    headscope::Run run = record({}, 1);
+    spoil(run);
+    expect_error([&] { save_run(run, path); }, "could not be loaded again");
+  }
+  EXPECT_EQ(read_file(path), "old");
+}
+
+TEST(RunFile, TracesThatDoNotFitAreLeftOutWithANote) {
+  const TemporaryFolder folder;
+  headscope::Run run = record({}, 1);
+  const PassTrace wide{.window = ContextWindow{0, 1, std::vector<int>(1'000'000)}};
+  for (int step = 1; step < 6; ++step) {
+    run.traces[{0, step}] = wide;
+  }
+  run.traces[{0, 0}].ran[Stream::kSelf] = {20'000};
+  save_run(run, folder.path() / "run");
+  const headscope::Run loaded = load_run(folder.path() / "run");
+  EXPECT_EQ(loaded.traces.size(), 3U);
+  EXPECT_EQ(loaded.traces.begin()->second.ran, run.traces.begin()->second.ran);
+  EXPECT_NE(loaded.guidance_notes.at(0).find("from step 3"), std::string::npos);
+}
+
+TEST(RunFile, ADescriptionThatIsNotUtf8Loads) {
+  const TemporaryFolder folder;
+  headscope::Run run = record({}, 1);
+  run.warnings = {"caf\xE9"};
+  run.guidance_notes = run.warnings;
+  save_run(run, folder.path() / "run");
+  EXPECT_EQ(load_run(folder.path() / "run").warnings.at(0), "caf\xEF\xBF\xBD");
+  const Probes probes = {{"caf\xE9", IndexList("0", "key")}};
+  expect_error([&] { record({.probes = {{"self", probes}}}, 1); }, "not UTF-8");
+}
+
+TEST(RunIndex, GivesWhatASearchOfAllRecordsGives) {
+  const auto outcome = [](const std::function<Tensor()>& read) {
+    try {
+      const Tensor map = read();
+      return std::string(reinterpret_cast<const char*>(map.data()), map.byte_size());
+    } catch (const Error& error) {
+      return std::string(error.what());
+    }
+  };
+  for (const char* maps : {"mean", "steps", "none"}) {
+    const headscope::Run first = record({.keep_qk = "3:1", .keep_steps = "1-", .maps = maps}, 3);
+    const headscope::Run second = record({.heads = "0", .maps = maps}, 1);
+    const headscope::Run run = chain_runs({&first, &second});
+    const RunIndex index(run);
+    const std::array<std::optional<int>, 4> choices = {std::nullopt, 0, 1, 5};
+    for (int i = 0; i < 4 * 4 * 4 * 4; ++i) {
+      const HeadQuery query{.block = 3 + i / 128,
+                            .head = i / 64 % 2,
+                            .stage = choices.at(i % 4),
+                            .step = choices.at(i / 4 % 4),
+                            .row = choices.at(i / 16 % 4)};
+      EXPECT_EQ(outcome([&] { return index.key_map(query); }),
+                outcome([&] { return key_map(run, query); }));
+      EXPECT_EQ(outcome([&] { return index.attention_map(query); }),
+                outcome([&] { return attention_map(run, query); }));
+    }
+    EXPECT_EQ(index.note_defaults({3, 0}), note_defaults(run, HeadQuery{3, 0}));
+  }
+}
+
+TEST(Recorder, NamesTheStepsOfASamplerAtWhichTheModelDidNotRun) {
+  const Problem problem(masked_case());
+  Recorder recorder({.steps = "0-4"}, {Stream::kSelf}, "{}");
+  for (const int step : {0, 2}) {
+    if (recorder.begin_forward({.sampler_call = 0, .step = step})) {
+      recorder.expect({1, {shape_of(Stream::kSelf, 0, {&problem.input(), 1})}, 6});
+    }
+    recorder.record(Stream::kSelf, 0, {&problem.input(), 1});
+    recorder.end_forward({});
+  }
+  recorder.finish();
+  EXPECT_TRUE(
+      recorder.run()->warnings.at(0).starts_with("the run lacks every block at step 1,3-4"));
+}
+
 TEST(Recorder, GivesEachSizeOfTileAStage) {
   const Problem problem(masked_case());
   Recorder recorder({}, {Stream::kSelf}, "{}");

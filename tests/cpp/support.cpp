@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "core/convert.h"
+#include "kernels/cpu/pairs.h"
 
 namespace headscope::testing {
 
@@ -91,11 +92,24 @@ void for_each_instruction_set(const std::function<void()>& check) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+void for_each_pair_unit(DType dtype, const std::function<void()>& check) {
+  using enum cpu::PairUnit;
+  if (dtype != DType::kBFloat16) return check();
+  const cpu::PairUnit fastest = cpu::pair_unit();
+  for (const cpu::PairUnit unit : {kNone, kEmulated, kAvx512, kAmx}) {
+    if (!cpu::is_supported(unit)) continue;
+    SCOPED_TRACE("pair unit " + std::to_string(static_cast<int>(unit)));
+    cpu::pair_unit() = unit;
+    check();
+  }
+  cpu::pair_unit() = fastest;
+}
+
 std::optional<std::filesystem::path> golden_folder() {
   for (const char* root : {static_cast<const char*>(std::getenv("HEADSCOPE_REFERENCE_DATA")),
                            HEADSCOPE_SOURCE_DIR "/../shared"}) {
     if (root == nullptr) continue;
-    const std::filesystem::path folder = std::filesystem::path(root) / "golden";
+    std::filesystem::path folder = std::filesystem::path(root) / "golden";
     if (std::filesystem::exists(folder)) return folder;
   }
   return std::nullopt;

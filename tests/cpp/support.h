@@ -38,6 +38,9 @@ void expect_error(const std::function<void()>& action, std::string_view words);
 /// Runs `check` with the CPU engine limited to each instruction set of this machine in turn.
 void for_each_instruction_set(const std::function<void()>& check);
 
+/// For bfloat16, runs `check` with each pair unit of this machine, the emulated one, and none.
+void for_each_pair_unit(DType dtype, const std::function<void()>& check);
+
 inline constexpr const char* kNoGoldens =
     "no reference data; set HEADSCOPE_REFERENCE_DATA to its folder";
 

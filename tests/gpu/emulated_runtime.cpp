@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "headscope/backends.h"
+#include "headscope/gpus.h"
 #include "kernels/cuda/runtime.h"
 
 namespace headscope {

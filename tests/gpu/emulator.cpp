@@ -7,6 +7,8 @@
 #include <cstring>
 #include <vector>
 
+headscope::emulator::Counters headscope_counters;
+
 namespace headscope::emulator {
 namespace {
 
@@ -15,7 +17,7 @@ using boost::context::fiber;
 constexpr int kLanes = 32;
 constexpr int kCopyBytes = 16;
 constexpr int kStackBytes = 48 * 1024;
-constexpr int kSmallestSharedLimit = 99 * 1024;  // That of compute capability 8.6.
+constexpr int kSharedLimit = 48 * 1024;  // For a kernel that has not asked for more.
 
 enum class State { kReady, kInWarp, kAtBarrier, kDone };
 
@@ -94,7 +96,9 @@ void require(bool condition, const char* rule) {
 const char* launch(Extent blocks, int threads, int shared_bytes,
                    const std::function<void()>& kernel) {
   const unsigned count = blocks.x * blocks.y * blocks.z;
-  if (count == 0 || shared_bytes > kSmallestSharedLimit) return "invalid configuration argument";
+  if (count == 0 || shared_bytes > kSharedLimit) return "invalid configuration argument";
+  ++headscope_counters.launches;
+  if (headscope_counters.is_dry) return nullptr;
   Block state{.shared = std::vector<unsigned char>(shared_bytes)};
   state.threads.resize(threads);
   block = &state;
@@ -137,10 +141,6 @@ void* shared_memory() {
 
 void sync_block() {
   pause_as(State::kAtBarrier);
-}
-
-void sync_warp() {
-  collective({}, [](Warp&) {});
 }
 
 void copy_async(void* shared, const void* global) {

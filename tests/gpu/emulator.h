@@ -24,19 +24,26 @@ struct Extent {
 const char* launch(Extent blocks, int threads, int shared_bytes,
                    const std::function<void()>& kernel);
 
+/// What has been done so far. The tests and the benchmark read and reset it.
+struct Counters {
+  int64_t launches = 0;
+  int64_t products = 0;  ///< A warp's instructions on the tensor cores.
+  int64_t unpacked = 0;  ///< 16-bit values that threads have read for themselves.
+  bool is_dry = false;   ///< Kernels are counted, and not run.
+};
+
 int thread_index();
 Extent block_index();
 void* shared_memory();
 void sync_block();
-void sync_warp();
 void copy_async(void* shared, const void* global);
 void wait_for_copies();
 
-enum class Collective { kSync, kShuffle, kLoad, kLoadTransposed, kMultiply };
+enum class Collective { kShuffle, kLoad, kLoadTransposed, kMultiply };
 
 /// What one lane brings to a collective, and takes from it.
 struct Exchange {
-  Collective kind = Collective::kSync;
+  Collective kind = Collective::kShuffle;
   const uint16_t* row = nullptr;
   int lane_mask = 0;
   DType dtype = DType::kBFloat16;
@@ -54,7 +61,7 @@ void require(bool condition, const char* rule);
 
 // The instructions, in instructions.cpp.
 
-float shuffle_xor(float value, int lane_mask);
+uint32_t shuffle_xor(uint32_t value, int lane_mask);
 std::array<uint32_t, 4> load_matrices(const uint16_t* row, bool transposed);
 std::array<float, 4> multiply_add(DType dtype, const std::array<uint32_t, 4>& a,
                                   const std::array<uint32_t, 2>& b, const std::array<float, 4>& c);
@@ -62,3 +69,5 @@ uint16_t round_to(DType dtype, float value);
 float widen(DType dtype, uint16_t bits);
 
 }  // namespace headscope::emulator
+
+extern "C" __attribute__((visibility("default"))) headscope::emulator::Counters headscope_counters;

@@ -33,7 +33,7 @@ const std::vector<float> kFloat16Values = [] {
 
 void perform_shuffle(Warp& warp) {
   for (int lane = 0; lane < 32; ++lane) {
-    warp[lane].c[1] = warp[lane ^ warp[lane].lane_mask].c[0];
+    warp[lane].b[1] = warp[lane ^ warp[lane].lane_mask].b[0];
   }
 }
 
@@ -51,6 +51,7 @@ void perform_load(Warp& warp) {
 }
 
 void perform_multiply(Warp& warp) {
+  ++headscope_counters.products;
   std::array<std::array<float, 16>, 16> a{};
   std::array<std::array<float, 8>, 16> b{};
   for (int lane = 0; lane < 32; ++lane) {
@@ -82,9 +83,9 @@ void perform_multiply(Warp& warp) {
 
 }  // namespace
 
-float shuffle_xor(float value, int lane_mask) {
-  const Exchange own = {.kind = Collective::kShuffle, .lane_mask = lane_mask, .c = {value}};
-  return collective(own, perform_shuffle).c[1];
+uint32_t shuffle_xor(uint32_t value, int lane_mask) {
+  const Exchange own = {.kind = Collective::kShuffle, .lane_mask = lane_mask, .b = {value}};
+  return collective(own, perform_shuffle).b[1];
 }
 
 std::array<uint32_t, 4> load_matrices(const uint16_t* row, bool transposed) {

@@ -22,8 +22,9 @@ else:
 import folder_paths  # noqa: E402
 from comfy import model_management, nested_tensor, samplers  # noqa: E402
 from comfy import sample as sampling  # noqa: E402
+from comfy.ldm.modules import attention  # noqa: E402
 
-__all__ = ["folder_paths", "model_management", "samplers"]
+__all__ = ["attention", "folder_paths", "model_management", "samplers"]
 
 BLOCKS, HEADS = 3, 4
 GRID = (3, 4, 6)
@@ -45,8 +46,8 @@ def run_node(class_id, **given):
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def prompt(seed, **more):
-    text = torch.randn(1, 7, models.TEXT_WIDTH, generator=torch.Generator().manual_seed(seed))
+def prompt(seed, tokens=7, **more):
+    text = torch.randn(1, tokens, models.TEXT_WIDTH, generator=torch.Generator().manual_seed(seed))
     return [[text, more]]
 
 
@@ -70,11 +71,30 @@ def sample(
     latent = latent or empty_latent()
     guider = (guider or samplers.CFGGuider)(model)
     guider.set_conds(*prompts or (prompt(1), prompt(2)))
-    guider.set_cfg(cfg)
+    guider.set_cfg(*cfg if isinstance(cfg, tuple) else [cfg])
     noise = sampling.prepare_noise(latent["samples"], seed)
     with torch.inference_mode():
         arguments = (noise, latent["samples"], samplers.sampler_object(sampler), SIGMAS)
         return {"samples": guider.sample(*arguments, seed=seed, **options)}
+
+
+def denoised_steps(model, **sampled):
+    """The guided prediction of each step, as its video and any audio."""
+    latent = sampled.get("latent") or empty_latent()
+    samples = latent["samples"]
+    shapes = [part.shape for part in (samples.unbind() if samples.is_nested else [samples])]
+    steps = []
+
+    def keep(step, denoised, *_):
+        values = flat({"samples": denoised}).split([shape.numel() for shape in shapes])
+        steps.append([part.view(shape) for part, shape in zip(values, shapes, strict=True)])
+
+    sample(model, callback=keep, **sampled)
+    return steps
+
+
+def transformer_of(model):
+    return model.get_model_object("diffusion_model")
 
 
 def captured(model, sampled=None, node="LTXAttentionCaptureSetup", **widgets):

@@ -17,6 +17,10 @@ _PATIENCE = 600
 _MODEL_FILES = (
     "checkpoints/ltx-2.3-22b-dev-fp8.safetensors",
     "text_encoders/gemma_3_12B_it_fp4_mixed.safetensors",
+    "diffusion_models/wan2.2_t2v_high_noise_14B_fp8_scaled.safetensors",
+    "diffusion_models/wan2.2_t2v_low_noise_14B_fp8_scaled.safetensors",
+    "text_encoders/umt5_xxl_fp8_e4m3fn_scaled.safetensors",
+    "vae/wan_2.1_vae.safetensors",
 )
 
 
@@ -72,7 +76,7 @@ def serving(comfyui, folder):
     (folder / "custom_nodes/headscope").symlink_to(ROOT)
     (folder / "custom_nodes/tiny.py").symlink_to(ROOT / "tests/python/comfy_tiny.py")
     for name in _MODEL_FILES:  # Empty, so that the front end finds nothing missing.
-        (folder / "models" / name).parent.mkdir(parents=True)
+        (folder / "models" / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / "models" / name).touch()
     port = _free_port()
     line = [sys.executable, Path(comfyui) / "main.py", "--base-directory", folder]

@@ -1,8 +1,9 @@
-"""As much of ComfyUI as the nodes touch, written from its documented behaviour.
+"""As much of ComfyUI 0.33 as the nodes touch, written from its behaviour.
 
 The same tests run on a real checkout, which is what keeps this honest.
 """
 
+import functools
 import math
 import sys
 import tempfile
@@ -10,10 +11,11 @@ import uuid
 from types import ModuleType, SimpleNamespace
 
 import torch
-import torch.nn.functional as F
-from torch import nn
 
-CHANNELS, TEXT_WIDTH = 128, 48
+import comfy_stand_in_model as ltx
+from comfy_stand_in_model import TEXT_WIDTH, wrapped
+
+__all__ = ["TEXT_WIDTH"]
 
 
 def copied(value):
@@ -23,113 +25,55 @@ def copied(value):
     return list(value) if isinstance(value, list) else value
 
 
-def wrapped(kind, owner, function, transformer_options):
-    """`function` inside the wrappers of a kind, the first outermost."""
-    lists = transformer_options.get("wrappers", {}).get(kind, {}).values()
-    for wrapper in reversed([wrapper for some in lists for wrapper in some]):
-        function.__dict__["class_obj"] = owner
-        function = (lambda outer, inner: lambda *a, **k: outer(inner, *a, **k))(wrapper, function)
-    return function
-
-
-def backend(q, k, v, heads, mask=None, **_):
-    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (q, k, v))
-    return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
-
-
-class Attention(nn.Module):
-    def __init__(self, heads):
-        super().__init__()
-        self.heads, self.dim_head = heads, 8
-        self.to_q, self.to_k, self.to_v, self.to_out = (
-            nn.Linear(8 * heads, 8 * heads) for _ in range(4)
-        )
-
-    def forward(self, x, context=None, guide_bias=None, transformer_options=None):
-        context = x if context is None else context
-        q, k, v = self.to_q(x), self.to_k(context), self.to_v(context)
-        override = transformer_options.get("optimized_attention_override")
-
-        def attend(queries, **more):
-            more |= {"attn_precision": None, "transformer_options": transformer_options}
-            arguments = (queries, k, v, self.heads)
-            return (
-                override(backend, *arguments, **more) if override else backend(*arguments, **more)
-            )
-
-        if guide_bias is None:
-            return self.to_out(attend(q))
-        own = int((guide_bias == 0).sum())
-        parts = [attend(q[:, :own], mask=guide_bias[None, None, None]), attend(q[:, own:])]
-        return self.to_out(torch.cat(parts, 1))
-
-
-class Block(nn.Module):
-    def __init__(self, heads):
-        super().__init__()
-        self.attn1, self.attn2, self.audio_attn1, self.audio_attn2 = (
-            Attention(heads) for _ in range(4)
-        )
-        self.audio_to_video_attn, self.video_to_audio_attn = Attention(heads), Attention(heads)
-
-    def forward(self, video, audio, text, guide_bias, options):
-        video = video + self.attn1(video, guide_bias=guide_bias, transformer_options=options)
-        video = video + self.attn2(video, text, transformer_options=options)
-        if audio is None:
-            return video, None
-        audio = audio + self.audio_attn1(audio, transformer_options=options)
-        audio = audio + self.audio_attn2(audio, text, transformer_options=options)
-        heard = seen = 0
-        if options.get("a2v_cross_attn", True):
-            heard = self.audio_to_video_attn(video, audio, transformer_options=options)
-        if options.get("v2a_cross_attn", True):
-            seen = self.video_to_audio_attn(audio, video, transformer_options=options)
-        return video + heard, audio + seen
-
-
-class LTXAVModel(nn.Module):
-    def __init__(self, blocks, heads):
-        super().__init__()
-        self.embed, self.project = nn.Linear(CHANNELS, 8 * heads), nn.Linear(8 * heads, CHANNELS)
-        self.embed_text = nn.Linear(TEXT_WIDTH, 8 * heads)
-        self.transformer_blocks = nn.ModuleList(Block(heads) for _ in range(blocks))
-
-    def forward(self, x, timestep, context, transformer_options, keyframe_idxs=None, **more):
-        inner = wrapped(
-            "diffusion_model", self, lambda *a, **k: self._forward(*a, **k), transformer_options
-        )
-        return inner(x, timestep, context, None, 25, transformer_options, keyframe_idxs, **more)
-
-    def _forward(self, x, timestep, context, mask, rate, options, keyframe_idxs, **more):
-        video = self.embed(x[0].flatten(2).mT) + timestep[:, None, None]
-        audio = self.embed(x[1].transpose(1, 2).flatten(2)) if len(x) > 1 else None
-        guide_bias = None
-        if keyframe_idxs is not None:
-            guide_bias = torch.zeros(video.shape[1])
-            guide_bias[-keyframe_idxs.shape[2] :] = math.log(
-                more["guide_attention_entries"][0]["strength"]
-            )
-        for block in self.transformer_blocks:
-            video, audio = block(video, audio, self.embed_text(context), guide_bias, options)
-        outputs = [self.project(video).mT.reshape(x[0].shape)]
-        if audio is not None:
-            outputs.append(self.project(audio).unflatten(2, (8, 16)).transpose(1, 2))
-        return outputs
-
-
 class ModelPatcher:
     def __init__(self, model):
         self.model, self.wrappers, self.attachments = model, {}, {}
+        self.callbacks, self.object_patches, self.originals = {}, {}, {}
         self.model_options = {"transformer_options": {}}
 
     def clone(self):
         clone = ModelPatcher(self.model)
-        for name in ("wrappers", "attachments", "model_options"):
+        for name in ("wrappers", "attachments", "callbacks", "object_patches", "model_options"):
             setattr(clone, name, copied(getattr(self, name)))
+        clone.originals = self.originals
         return clone
 
     def get_model_object(self, name):
-        return self.model if name == "diffusion_model" else None
+        if name == "model_sampling":
+            return SimpleNamespace(percent_to_sigma=lambda percent: 1 - percent)
+        return functools.reduce(getattr, name.split(".")[1:], self.model)
+
+    def add_object_patch(self, name, value):
+        self.object_patches[name] = value
+
+    def load(self):
+        """Object patches stay on the shared model until another clone is loaded."""
+        for name, value in (self.originals | self.object_patches).items():
+            self.originals.setdefault(name, self.get_model_object(name))
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.get_model_object(owner), attribute, value)
+
+    def add_callback_with_key(self, kind, key, callback):
+        self.callbacks.setdefault(kind, {}).setdefault(key, []).append(callback)
+
+    def prepare_state(self, sigma, model_options):
+        for callbacks in self.callbacks.get("on_prepare_state", {}).values():
+            for callback in callbacks:
+                callback(self, sigma, model_options)
+
+    def set_model_sampler_cfg_function(self, function):
+        self.model_options["sampler_cfg_function"] = function
+
+    def set_model_sampler_post_cfg_function(self, function):
+        self.model_options.setdefault("sampler_post_cfg_function", []).append(function)
+
+    def set_model_optimized_attention(self, attention):
+        options = self.model_options["transformer_options"]
+        options["optimized_attention_override"] = lambda _, *a, **k: attention(*a, **k)
+
+    def set_model_patch_replace(self, patch, name, *slot):
+        slots = self.model_options["transformer_options"].setdefault("patches_replace", {})
+        slots.setdefault(name, {})[slot] = patch
 
     def add_wrapper_with_key(self, kind, key, wrapper):
         self.wrappers.setdefault(kind, {}).setdefault(key, []).append(wrapper)
@@ -170,24 +114,40 @@ def unpacked(latent, shapes):
     return [part.reshape(-1, *shape[1:]) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def calc_cond_batch(inner_model, conds, x, sigma, model_options):
-    """One forward for all the prompts, the last one first."""
-    order = [index for index in reversed(range(len(conds))) if conds[index] is not None]
+def run_together(model, conds, order, x, sigma, model_options):
+    """The denoised latent of each prompt in `order`, from one forward."""
     chosen = [conds[index][0] for index in order]
     options = copied(model_options["transformer_options"])
     options |= {"cond_or_uncond": order, "uuids": [one["uuid"] for one in chosen], "sigmas": sigma}
-    batch = unpacked(torch.cat([x] * len(order)), inner_model.shapes)
+    batch = unpacked(torch.cat([x] * len(order)), chosen[0]["latent_shapes"])
     text = torch.cat([one["cross_attn"].expand(len(x), -1, -1) for one in chosen])
-    more = {name: chosen[0].get(name) for name in ("keyframe_idxs", "guide_attention_entries")}
-    mask = torch.ones_like(batch[0][:, :1])
-    velocity = packed(
-        inner_model.model(batch, sigma.repeat(len(order)), text, options, denoise_mask=mask, **more)
-    )
-    denoised = {
-        index: x - sigma[0] * part
-        for index, part in zip(order, velocity.chunk(len(order)), strict=True)
-    }
-    return [denoised.get(index, torch.zeros_like(x)) for index in range(len(conds))]
+    more = {name: value for name, value in chosen[0].items() if name in ltx.CONDITIONS}
+    more["denoise_mask"] = torch.ones_like(batch[0][:, :1])
+    velocity = packed(model.diffusion_model(batch, sigma.repeat(len(order)), text, options, **more))
+    return [x - sigma[0] * part for part in velocity.chunk(len(order))]
+
+
+def run_prompts(model, conds, x, sigma, model_options):
+    """Prompts of one length and kind share a forward, the last one first."""
+    model.current_patcher.prepare_state(sigma, model_options)
+    groups = {}
+    for index, prompt in enumerate(conds):
+        if prompt is not None:
+            kind = prompt[0]["cross_attn"].shape[1], *sorted(prompt[0])
+            groups.setdefault(kind, []).insert(0, index)
+    denoised = [torch.zeros_like(x) for _ in conds]
+    for order in groups.values():
+        results = run_together(model, conds, order, x, sigma, model_options)
+        for index, result in zip(order, results, strict=True):
+            denoised[index] = result
+    return denoised
+
+
+def calc_cond_batch(model, conds, x, sigma, model_options):
+    run = wrapped("calc_cond_batch", None, run_prompts, model_options["transformer_options"])
+    if (handler := model_options.get("context_handler")) is not None:
+        return handler.execute(run, model, conds, x, sigma, model_options)
+    return run(model, conds, x, sigma, model_options)
 
 
 class CFGGuider:
@@ -195,9 +155,12 @@ class CFGGuider:
         self.model_patcher, self.cfg = model_patcher, 1.0
 
     def set_conds(self, positive, negative):
+        self.inner_set_conds({"positive": positive, "negative": negative})
+
+    def inner_set_conds(self, prompts):
         self.conds = {
             name: [{"cross_attn": text, "uuid": uuid.uuid4(), **more} for text, more in prompt]
-            for name, prompt in (("positive", positive), ("negative", negative))
+            for name, prompt in prompts.items()
         }
 
     def set_cfg(self, cfg):
@@ -205,45 +168,57 @@ class CFGGuider:
 
     def __call__(self, x, sigma, model_options, seed=None):
         options = self.model_options["transformer_options"]
-        return wrapped("predict_noise", self, lambda *a: self.predict_noise(*a), options)(
-            x, sigma, model_options, seed
-        )
+        predict = wrapped("predict_noise", self, self.predict_noise, options)
+        return predict(x, sigma, model_options, seed)
 
     def predict_noise(self, x, sigma, model_options, seed):
-        conds = [self.conds["positive"], None if self.cfg == 1 else self.conds["negative"]]
-        cond, uncond = calc_cond_batch(self.inner_model, conds, x, sigma, model_options)
+        guides = self.cfg != 1 or model_options.get("disable_cfg1_optimization")
+        conds = [self.conds["positive"], self.conds["negative"] if guides else None]
+        batch = {"model": self.inner_model, "conds": conds, "input": x, "sigma": sigma}
+        if own := model_options.get("sampler_calc_cond_batch_function"):
+            cond, uncond = own(batch | {"model_options": model_options})
+        else:
+            cond, uncond = calc_cond_batch(self.inner_model, conds, x, sigma, model_options)
+        denoised = uncond + self.cfg * (cond - uncond)
+        if combine := model_options.get("sampler_cfg_function"):
+            denoised = x - combine({"cond": x - cond, "uncond": x - uncond})
         step = {"model": self.inner_model, "cond": conds[0], "cond_denoised": cond, "input": x}
         step |= {"sigma": sigma, "model_options": model_options}
-        denoised = uncond + self.cfg * (cond - uncond)
         for function in model_options.get("sampler_post_cfg_function", []):
             denoised = function(step | {"denoised": denoised})
         return denoised
 
     def sample(self, noise, latent, sampler, sigmas, denoise_mask=None, callback=None, seed=None):
         def outer_sample(noise, latent_image, sampler, sigmas, mask, callback, latent_shapes):
+            self.model_patcher.load()
             extra_args = {"model_options": copied(self.model_options), "seed": seed}
+            extra_args["model_options"]["transformer_options"]["sample_sigmas"] = sigmas
             return sampler.sample(self, sigmas, extra_args, callback, noise, latent_image, mask)
 
+        def as_given(tensor):
+            parts = unpacked(tensor, shapes)
+            return NestedTensor(parts) if latent.is_nested else parts[0]
+
+        def show(step, denoised, x, steps):
+            return callback and callback(step, as_given(denoised), as_given(x), steps)
+
         shapes = [part.shape for part in parts_of(latent)]
+        for prompt in self.conds.values():
+            prompt[0]["latent_shapes"] = shapes
         self.inner_model = SimpleNamespace(
-            model=self.model_patcher.model, shapes=shapes, process_latent_in=lambda x: x
+            diffusion_model=self.model_patcher.model,
+            current_patcher=self.model_patcher,
+            process_latent_in=lambda x: x,
         )
         self.model_options = copied(self.model_patcher.model_options)
         options = self.model_options["transformer_options"]
         options["wrappers"] = copied(self.model_patcher.wrappers)
         if denoise_mask is not None:
-            denoise_mask = packed(
-                [
-                    mask.expand(shape)
-                    for mask, shape in zip(parts_of(denoise_mask), shapes, strict=True)
-                ]
-            )
+            masks = zip(parts_of(denoise_mask), shapes, strict=True)
+            denoise_mask = packed([mask.expand(shape) for mask, shape in masks])
         tensors = packed(parts_of(noise)), packed(parts_of(latent))
         sample = wrapped("outer_sample", self, outer_sample, options)
-        parts = unpacked(
-            sample(*tensors, sampler, sigmas, denoise_mask, callback, latent_shapes=shapes), shapes
-        )
-        return NestedTensor(parts) if latent.is_nested else parts[0]
+        return as_given(sample(*tensors, sampler, sigmas, denoise_mask, show, latent_shapes=shapes))
 
 
 class Sampler:
@@ -306,6 +281,8 @@ def install():
 
     modules = {
         "comfy": {},
+        "comfy.ldm": {},
+        "comfy.ldm.modules": {"attention": ltx},
         "comfy.nested_tensor": {"NestedTensor": NestedTensor},
         "comfy.sample": {"prepare_noise": prepare_noise, "sample_custom": sample_custom},
         "comfy.utils": {"ProgressBar": ProgressBar},
@@ -337,4 +314,4 @@ def install():
 
 def make_model(blocks, heads):
     torch.manual_seed(0)
-    return ModelPatcher(LTXAVModel(blocks, heads))
+    return ModelPatcher(ltx.LTXAVModel(blocks, heads))

@@ -1,6 +1,7 @@
-"""A small LTX-2 in a real ComfyUI, and nodes that load it in place of the real files."""
+"""Small models in a real ComfyUI, and nodes that load them in place of the real files."""
 
 import json
+import math
 import zlib
 from types import SimpleNamespace
 
@@ -46,6 +47,27 @@ def make_model(blocks, heads):
     return comfy.sd.load_diffusion_model_state_dict(weights, {"dtype": torch.float32}, metadata)
 
 
+def family_model(kind, sizes):
+    """`kind` is a class of `comfy.supported_models`."""
+    from comfy import model_patcher, supported_models
+
+    described = getattr(supported_models, kind)
+    config = described(described.unet_config | sizes)
+    config.unet_config |= sizes
+    config.set_inference_dtype(torch.float32, None)
+    model = config.get_model({}, device=torch.device("cpu"))
+    for seed, (name, values) in enumerate(model.diffusion_model.state_dict().items()):
+        fan_in = math.prod(values.shape[1:])
+        if values.ndim == 1 and ("weight" in name or "scale" in name):
+            values.fill_(1)
+        else:
+            values.copy_(
+                torch.randn(values.shape, generator=torch.Generator().manual_seed(seed))
+                * (fan_in**-0.5 if values.ndim > 1 else 0.1)
+            )
+    return model_patcher.ModelPatcher(model, torch.device("cpu"), torch.device("cpu"))
+
+
 class Clip:
     """Like Gemma's in ComfyUI, it pads on the left. A token is at most three letters."""
 
@@ -71,21 +93,26 @@ class Vae:
         latent_frequency_bins=16, num_of_latents_from_frames=lambda frames, rate: frames
     )
 
+    def __init__(self, frames=8, pixels=32):
+        self.frames, self.pixels = frames, pixels
+
     def decode(self, latent):
         frames, rows, columns = latent.shape[2:]
-        video = F.interpolate(latent[:, :3], (8 * frames - 7, 32 * rows, 32 * columns))
+        sizes = self.frames * (frames - 1) + 1, self.pixels * rows, self.pixels * columns
+        video = F.interpolate(latent[:, :3], sizes)
         return video.sigmoid().movedim(1, -1)
 
 
 class TinyLoader:
-    RETURN_TYPES, FUNCTION = ("MODEL", "CLIP", "VAE"), "load"
+    RETURN_TYPES, FUNCTION = ("MODEL", "CLIP", "VAE", "MODEL", "VAE"), "load"
 
     @classmethod
     def INPUT_TYPES(cls):  # noqa: N802
         return {"required": {}}
 
     def load(self):
-        return make_model(48, 32), Clip(), Vae()
+        wan = {"dim": 96, "ffn_dim": 32, "num_heads": 8, "num_layers": 30, "text_dim": TEXT_WIDTH}
+        return make_model(48, 32), Clip(), Vae(), family_model("WAN21_T2V", wan), Vae(4, 8)
 
 
 NODE_CLASS_MAPPINGS = {"TinyLoader": TinyLoader}

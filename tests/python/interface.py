@@ -6,7 +6,6 @@ A list whose name ends in "in order" may only grow at its end; any other may onl
 import inspect
 import json
 import re
-import typing
 
 import headscope as hs
 from headscope.comfy import NODE_CLASS_MAPPINGS
@@ -20,8 +19,7 @@ def parameters_of(name, function):
     for one in inspect.signature(function).parameters.values():
         text = one.name if one.default is one.empty else f"{one.name}={one.default!r}"
         if one.kind is one.VAR_KEYWORD:
-            options = typing.get_args(one.annotation)
-            keywords += options[0].__annotations__ if options else ["**"]
+            keywords.append("**")
         elif one.name != "self":
             (keywords if one.kind is one.KEYWORD_ONLY else positional).append(text)
     return {f"{name}: arguments in order": positional, f"{name}: keywords": sorted(keywords)}
@@ -34,7 +32,7 @@ def python_facts(name, thing):
         members, facts = thing.__all__, {}
     elif inspect.isclass(thing) and not issubclass(thing, BaseException):
         members = [one for one in dir(thing) if one[0] != "_" and not hasattr(list, one)]
-        is_made_by_users = thing.__module__.endswith(("_edits", "guidance"))
+        is_made_by_users = thing.__module__.endswith((".edits", ".guidance"))
         facts = parameters_of(name, thing) if is_made_by_users else {}
     else:
         return {}
@@ -78,7 +76,10 @@ def broken_promises(present):
     broken = {}
     for name, pinned in json.loads(PINNED.read_text()).items():
         now = present.get(name, [])
-        is_kept = now[: len(pinned)] == pinned if name.endswith("in order") else {*pinned} <= {*now}
+        if name.endswith("in order"):
+            is_kept = now[: len(pinned)] == pinned
+        else:  # A keyword that was pinned without a default may have one now.
+            is_kept = {*pinned} <= {*now, *(one.partition("=")[0] for one in now)}
         if not is_kept:
             broken[name] = {"was": pinned, "is": now}
     return broken

@@ -89,6 +89,15 @@ def headscope(line, status=0, command="program"):
     return done
 
 
+class Calls(nn.Module):
+    def __init__(self, attend):
+        super().__init__()
+        self.attend = attend
+
+    def forward(self, x):
+        return self.attend(x)
+
+
 class Mixer(nn.Module):
     """An attention whose name does not give it away."""
 

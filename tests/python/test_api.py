@@ -120,6 +120,7 @@ import os, signal, threading
 import numpy as np, headscope as hs
 q = np.broadcast_to(np.ones(64, np.float32), (1, 200_000, 50, 64))
 signal.alarm(60)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
 try:
     hs.profile(q, q)

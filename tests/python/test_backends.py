@@ -12,7 +12,8 @@ import torch.nn.functional as F
 import headscope as hs
 import tiny_ltx2
 from headscope import _backends, _core, _engines
-from headscope._backends import doctor, others
+from headscope._backends import doctor, third_party
+from headscope._base.call import Call
 from support import ROOT, assert_close
 from test_engines import CASES, make_problem
 
@@ -44,7 +45,7 @@ def test_a_call_cut_into_pieces_as_for_mps_gives_the_same(case, limit, monkeypat
         sizes.append(q.shape[:3].numel() * k.shape[2])
         return sdpa(q, k, v, **options)
 
-    monkeypatch.setitem(others.MAX_SCORES, "cpu", limit)
+    monkeypatch.setitem(third_party.MAX_SCORES, "cpu", limit)
     monkeypatch.setattr(F, "scaled_dot_product_attention", measured)
     problem = problem_of(case)
     assert_close(hs.attention(**problem, backend="sdpa"), hs.attention(**problem))
@@ -131,8 +132,10 @@ def video_of(pipeline):
 
 
 def test_a_pin_runs_in_its_blocks_and_is_named_in_the_run(pipeline, monkeypatch):
-    plain, calls, attention = video_of(pipeline), [], others.attention
-    monkeypatch.setattr(others, "attention", lambda *a: calls.append(a[1].name) or attention(*a))
+    plain, calls, attention = video_of(pipeline), [], third_party.attention
+    monkeypatch.setattr(
+        third_party, "attention", lambda *a: calls.append(a[1].name) or attention(*a)
+    )
     with (
         hs.capture(pipeline, passes="all", streams="sa", blocks=1, heads=0, quiet=True) as run,
         hs.pin_backend(pipeline, "sdpa_math", blocks=1, streams="sa"),
@@ -204,35 +207,88 @@ def test_gradients_flow_through_sdpa_and_are_never_dropped():
     assert model.self_attn.in_proj_weight.grad.abs().sum() > 0
 
 
-def examined(capsys, *arguments):
-    status = doctor.main(["--device", "cpu", "--tokens", "64", "--format", "json", *arguments])
-    return status, json.loads(capsys.readouterr().out)
+def run_doctor(*arguments):
+    words = ["doctor", "--device", "cpu", *arguments]
+    return _core.run_command([word.encode() for word in words], doctor.check_backends)
 
 
-def test_the_doctor_catches_a_backend_that_drops_its_mask(monkeypatch, capsys):
-    status, rows = examined(capsys)
+def examined(capfd, *arguments):
+    status = run_doctor("--tokens", "64", "--format", "json", *arguments)
+    return status, json.loads(capfd.readouterr().out)
+
+
+def test_the_doctor_catches_a_backend_that_drops_its_mask(monkeypatch, capfd):
+    status, rows = examined(capfd)
     assert status == 0
     assert {row["backend"] for row in rows if row["note"] == "auto picks it"} == {"cpu"}
 
-    whole = others._whole
+    whole = third_party._whole
 
     def careless(call, backend):
         drops = backend is _core.Backend.sdpa_flash
         return whole(type(call)(call.q, call.k, call.v) if drops else call, backend)
 
-    monkeypatch.setattr(others, "_whole", careless)
-    status, rows = examined(capsys)
+    monkeypatch.setattr(third_party, "_whole", careless)
+    status, rows = examined(capfd)
     wrong = [(row["backend"], "mask" in row["case"]) for row in rows if row["status"] == "WRONG"]
     assert (status, wrong) == (1, [("sdpa_flash", True)] * 6)
 
 
-def test_the_doctor_takes_a_kept_head(pipeline, tmp_path, capsys):
+def test_the_doctor_takes_a_kept_head(pipeline, tmp_path, capfd):
     with hs.capture(pipeline, keep_qkv="1:0", keep_steps=1, quiet=True) as run:
         video_of(pipeline)
     run.save(tmp_path / "run")
-    status, rows = examined(capsys, "--run", str(tmp_path / "run"), "--head", "1:0")
+    status, rows = examined(capfd, "--run", str(tmp_path / "run"), "--head", "1:0")
     assert (status, rows[-1]["case"]) == (0, "head 1:0, additive mask")
-    assert doctor.main(["--run", str(tmp_path / "run")]) == 2
+    assert run_doctor("--run", str(tmp_path / "run")) == 2
+    assert "--run needs one head" in capfd.readouterr().err
+
+
+def test_the_doctor_reports_a_backend_that_raises_or_gives_nan(monkeypatch, capfd):
+    whole = third_party._whole
+
+    def faulty(call, backend):
+        if backend is _core.Backend.sdpa_flash:
+            raise KeyError(7)
+        return whole(call, backend) * (torch.nan if backend is _core.Backend.sdpa_math else 1)
+
+    monkeypatch.setattr(third_party, "_whole", faulty)
+    assert run_doctor("--tokens", "8") == 1
+    out, err = capfd.readouterr()
+    lines = [line.split() for line in out.splitlines()]
+    assert lines.count(["sdpa_flash", "FAILED", "7"]) == 9
+    assert [line[:2] for line in lines].count(["sdpa_math", "WRONG"]) == 9
+    assert out.count("  flash3 ") == 1  # Each refusal is listed once.
+    assert err == "headscope: the backend 'sdpa_flash' failed on bfloat16 x 128\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--tokens", "1"], "at least 2"),
+        (["--head", "1:0"], "needs the --run"),
+        (["--dtype", "int8"], "bfloat16"),
+        (["--format", "targets"], "lists no heads"),
+        (["--run", "absent", "--head", "1:0"], "absent"),
+    ],
+)
+def test_a_wrong_call_of_the_doctor_names_its_cause(arguments, cause, capfd):
+    assert run_doctor(*arguments) == 2
+    assert cause in capfd.readouterr().err
+
+
+def test_without_pytorch_the_doctor_refuses_to_pick_a_device(capfd):
+    assert _core.run_command([b"doctor", b"--device", b"cpu"]) == 2
+    assert "python -m headscope doctor" in capfd.readouterr().err
+
+
+def test_a_refusal_of_a_mask_has_its_own_type():
+    q = torch.zeros(1, 4, 1, 64, dtype=torch.bfloat16)
+    masked = _core.CallKind(Call(q, q, q, torch.ones(1, 1, 1, 4, dtype=torch.bool)).native())
+    for packages, expected in (({"flash_attn_interface"}, _core.MaskRefusal), (set(), hs.Error)):
+        with pytest.raises(hs.Error) as raised:
+            _core.choose_backend("flash3", _core.Platform("cuda", 90, packages, None), masked)
+        assert raised.type is expected
 
 
 def test_the_command_checks_the_native_engines():

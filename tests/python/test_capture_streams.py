@@ -8,18 +8,9 @@ from torch import nn
 from torch.nn.attention.bias import causal_lower_right
 
 import headscope as hs
-from support import WIDTH, Model, assert_close, dense_weights, sites, tokens
+from support import WIDTH, Calls, Model, assert_close, dense_weights, sites, tokens
 
 GENERATE = {"max_new_tokens": 3, "min_new_tokens": 3, "do_sample": False, "num_beams": 1}
-
-
-class Calls(nn.Module):
-    def __init__(self, attend):
-        super().__init__()
-        self.attend = attend
-
-    def forward(self, x):
-        return self.attend(x)
 
 
 def test_a_decoder_with_a_cache_stays_self_attention():
@@ -92,3 +83,31 @@ def test_keeping_nothing_gets_a_warning():
     capture = hs.capture(model, keep_qk="0:0", keep_steps=5)
     with pytest.warns(hs.CaptureWarning, match="no q or k was kept"), capture:
         model(tokens())
+
+
+def test_a_cross_attention_is_recorded_after_a_self_attention_that_is_not():
+    x, text = torch.randn(1, 1, 8, 4), torch.randn(1, 1, 11, 4)
+
+    def attend(x):
+        F.scaled_dot_product_attention(x, x, x)
+        F.scaled_dot_product_attention(x, text, text)
+
+    model = Calls(attend)
+    with hs.capture(model, streams="cross") as run:
+        model(x)
+    assert_close(run.key_map(0, 0), dense_weights(x, text)[0, 0].mean(0))
+
+
+def test_keys_that_are_rewritten_behind_pytorch_s_back_are_told_apart():
+    q, k = torch.randn(2, 1, 1, 8, 4)
+
+    def attend(q):
+        buffer = k.clone()
+        for half in q.chunk(2, dim=2):
+            buffer.data.neg_()
+            F.scaled_dot_product_attention(half, buffer, buffer)
+
+    model = Calls(attend)
+    with pytest.warns(hs.CaptureWarning, match="several attention calls"), hs.capture(model) as run:
+        model(q)
+    assert_close(run.key_map(0, 0, evaluation=1), dense_weights(q[:, :, 4:], k)[0, 0].mean(0))

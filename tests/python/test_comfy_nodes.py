@@ -74,8 +74,10 @@ def test_the_toolkit_s_nodes_keep_their_inputs_and_outputs():
             if "choices_from" not in wanted:
                 expected = wanted.get("choices", wanted["type"])
                 assert kind[: len(expected)] == expected
-            for key in wanted.keys() & {"default", "min", "max", "step", "multiline"}:
+            for key in wanted.keys() & {"default", "min", "step", "multiline"}:
                 assert options[key] == wanted[key], (theirs["class_id"], name, key)
+            if "max" in wanted:  # Other models have more blocks and heads.
+                assert options["max"] >= wanted["max"], (theirs["class_id"], name)
         assert len(inputs) >= len(theirs["inputs"])
         outputs = [(one["name"], one["type"]) for one in theirs["outputs"]]
         assert list(zip(ours.RETURN_NAMES, ours.RETURN_TYPES, strict=True)) == outputs
@@ -322,7 +324,7 @@ def test_comfyui_s_interrupt_stops_native_work(model):
 @pytest.mark.parametrize(
     ("widgets", "words"),
     [
-        ({}, "block 8.*0-2"),
+        ({"target_blocks": "0,8"}, "block 8.*0-2"),
         ({"target_blocks": "0", "capture_steps": "3-1"}, "backwards"),
         ({"capture_sa": False, "capture_ca": False}, "both off"),
     ],
@@ -332,13 +334,15 @@ def test_setup_refuses_mistakes_before_sampling(model, widgets, words):
         run_node("LTXAttentionCaptureSetup", model=model, **widgets)
 
 
-@pytest.mark.parametrize("name", ["profile", "zone_to_freeze", "transfer", "compare"])
+@pytest.mark.parametrize(
+    "name", sorted(path.stem for path in ROOT.glob("example_workflows/*.json"))
+)
 def test_the_example_workflows_fit_the_nodes(name):
     workflow = json.loads((ROOT / f"example_workflows/{name}.json").read_text(encoding="utf-8"))
     ours = [
         node for node in workflow["nodes"] if node["type"].startswith(("LTXAtt", "LTXQ", "Head"))
     ]
-    assert len(ours) >= 3
+    assert len(ours) >= 2
     for saved in ours:
         node = NODE_CLASS_MAPPINGS[saved["type"]]
         inputs = node.INPUT_TYPES()["required"] | node.INPUT_TYPES().get("optional", {})

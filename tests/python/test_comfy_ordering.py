@@ -76,6 +76,38 @@ def test_errors_name_the_widgets_of_setup_capture():
         sample(run_node("LTXAttentionHeadFreeze", model=model, **freeze))
 
 
+RANKING = "Heads for the face\nblock,head,ratio\n" + 20 * "1,2,1.2345\n2,3,1.2345\n0,1,1.2345\n"
+
+
+@pytest.mark.parametrize(
+    ("kept", "node", "widgets", "cause"),
+    [
+        (None, "LTXAttentionHeadFreeze", {}, "needs a source run, and no run has been captured"),
+        (None, "LTXQKVTransfer", {"handle": RANKING}, "'Heads for the face...' is empty"),
+        ({}, "LTXAttentionHeadFreeze", {"freeze_step_source": 0}, "lacks q and k of 1:2"),
+        ({"keep_qk": "all"}, "LTXAttentionHeadFreeze", {}, "lacks q and k of 1:2 at step 3"),
+        ({"keep_qk": "all"}, "LTXQKVTransfer", {}, "lacks v of 1:2"),
+        ({"keep_qkv": "1:2"}, "LTXQKVTransfer", {"same_step": True}, "lacks v of 2:3"),
+        ({"keep_qkv": "all", "streams": "ca"}, "LTXQKVTransfer", {}, "video_self it holds none"),
+    ],
+)
+def test_an_edit_that_lacks_its_source_fails_at_its_own_node(kept, node, widgets, cause):
+    model = make_model()
+    if kept is not None:
+        captured(model, node="HeadscopeCapture", **kept)
+    with pytest.raises(hs.Error, match=cause) as caught:
+        run_node(node, model=model, targets=RANKING, **widgets)
+    assert len(str(caught.value)) < 320
+    assert "1.2345" not in str(caught.value)
+
+
+def test_a_pasted_ranking_is_described_by_its_first_heads():
+    steered = run_node("HeadscopeSkip", model=make_model(), targets=RANKING)
+    [description] = captured(steered).run().info["edits"]
+    assert description.startswith("skip 1:2 | 2:3 | 0:1 |")
+    assert len(description) < 120
+
+
 @pytest.mark.parametrize("class_id", ["LTXStoreDump", "HeadscopeReport", "HeadscopeSaveRecipe"])
 def test_a_writer_is_never_taken_from_the_cache(class_id):
     version = NODE_CLASS_MAPPINGS[class_id].IS_CHANGED

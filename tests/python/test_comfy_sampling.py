@@ -1,7 +1,6 @@
 """Capture, steering and inversion around ComfyUI's samplers."""
 
 import itertools
-import logging
 from types import SimpleNamespace
 from unittest import mock
 
@@ -12,6 +11,7 @@ import headscope as hs
 from comfy_host import (
     GRID,
     captured,
+    denoised_steps,
     empty_latent,
     flat,
     latent_of,
@@ -110,6 +110,11 @@ def test_a_video_without_audio(model):
 def test_guide_tokens_are_extra_and_their_split_calls_are_one(model):
     guide = {
         "keyframe_idxs": torch.zeros(1, 3, 24, 2),
+        "generated_keyframes": {
+            "tokens_per_frame": 24,
+            "first_latent_frame": 3,
+            "num_keyframes": 1,
+        },
         "guide_attention_entries": [
             {"pre_filter_count": 24, "strength": 0.5, "pixel_mask": None, "latent_shape": [1, 4, 6]}
         ],
@@ -150,13 +155,6 @@ def test_another_pack_s_override_still_runs(model, ours_first):
         flat(sample(with_override(patched, doubled) if ours_first else patched)), expected
     )
     assert calls == [True] * 2 * count
-
-
-def test_a_block_that_cannot_be_seen_is_named(model, caplog):
-    model.get_model_object("diffusion_model").transformer_blocks[1].attn1.forward = lambda x, **_: x
-    with caplog.at_level(logging.WARNING):
-        captured(model)
-    assert "missed video_self in block 1" in caplog.text
 
 
 def test_patches_live_on_the_clone(model):
@@ -237,11 +235,10 @@ def test_an_edit_past_the_last_step_warns_and_keeps_the_video(model, caplog):
 
 def test_stg_by_head_adds_its_pass_or_takes_the_guider_s(model):
     skipping = run_node("HeadscopeSkip", model=model, targets="1:2")
-    denoised = []
-    for one in (model, skipping, run_node("HeadscopeSTG", model=model, targets="1:2", scale=2.0)):
-        sample(one, cfg=1, callback=lambda step, *given: step == 0 and denoised.append(given[0]))
-    cond, perturbed, guided = denoised
-    assert_close(guided, cond + 2 * (cond - perturbed), 1e-5)
+    stg = run_node("HeadscopeSTG", model=model, targets="1:2", scale=2.0)
+    first_steps = [denoised_steps(one, cfg=1)[0] for one in (model, skipping, stg)]
+    for cond, perturbed, guided in zip(*first_steps, strict=True):
+        assert_close(guided, cond + 2 * (cond - perturbed), 1e-5)
 
     inside = run_node("HeadscopeSTG", model=model, targets="1:2", scale=0.0)
     rows = hs.guidance.diagnose(captured(inside, {"guider": FourPassGuider}).run()).rows

@@ -21,12 +21,16 @@ pytestmark = pytest.mark.skipif(not COMFYUI_PATH, reason="COMFYUI_PATH names no 
 SMALLER = {
     "EmptyLTXVLatentVideo": {"width": 192, "height": 128, "length": 17},
     "LTXVEmptyLatentAudio": {"frames_number": 9},
+    "EmptyHunyuanLatentVideo": {"width": 96, "height": 64, "length": 9},
     "KSampler": {"steps": 5},
 }
 TINY_OUTPUTS = {
     "CheckpointLoaderSimple": (0, 1, 2),
     "LTXAVTextEncoderLoader": (1,),
     "LTXVAudioVAELoader": (2,),
+    "UNETLoader": (3,),
+    "CLIPLoader": (1,),
+    "VAELoader": (4,),
 }
 
 
@@ -91,6 +95,22 @@ def test_profile(server, page):
     assert (server.folder / "output/headscope_report.html").stat().st_size > 100_000
 
 
+def test_the_tutorial_ends_in_a_finding(server, page):
+    prompt = example(page, "tutorial")
+    find(prompt, "BasicScheduler")[1]["inputs"]["steps"] = 2
+    results = shown(server, prompt)
+    assert len(hs.parse_targets(results["The top heads"])) == 3
+    assert "controls" in results["The finding"]
+
+
+def test_wan_has_a_stage_for_each_expert(server, page):
+    results = shown(server, example(page, "wan"))
+    assert results["The run"].count("grid 3x4x6") == 2
+    high, low = (results[f"Temporal share, {name} noise"] for name in ("high", "low"))
+    assert not np.array_equal(high, low)
+    assert results["Where block 24 looks"].std() > 10
+
+
 def test_zone_to_freeze_and_a_bypass_leaves_nothing_behind(server, page):
     results = shown(server, example(page, "zone_to_freeze"))
     assert not np.array_equal(results["Plain"], results["Frozen"])
@@ -110,6 +130,22 @@ def test_compare(server, page):
     assert "temporal" in results["The largest changes"]
     assert "control" in results["Candidates and controls"].lower()
     assert results["Temporal share, A less B"].std() > 10
+
+
+@pytest.mark.parametrize("use", ["weights", "times", "regions", "speakers"])
+def test_each_use_of_routes(server, page, use):
+    prompt = example(page, f"route_{use}")
+    if use == "times":  # The tiny video lasts 0.68 seconds.
+        inputs = find(prompt, "HeadscopeRoutePrompt")[1]["inputs"]
+        inputs["prompt"] = inputs["prompt"].replace("2s", "0.4s")
+    routed = shown(server, prompt)
+    assert all(picture.std() > 10 for picture in routed.values())
+    if use == "speakers":
+        find(prompt, "HeadscopeSpeakers")[1]["inputs"]["silent_strength"] = 1
+    else:
+        inputs = find(prompt, "HeadscopeRoutePrompt")[1]["inputs"]
+        inputs |= {"outside": 1, "prompt": re.sub(r":[\d.]+", ":1", inputs["prompt"])}
+    assert not np.array_equal(shown(server, prompt)["Video"], routed["Video"])
 
 
 def test_seeds_1_2_1_show_the_first_run_again(server, page):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import comfy_others as others
 import headscope as hs
 from comfy_host import (
     SIGMAS,
@@ -67,3 +68,22 @@ def test_a_group_is_frozen_or_transferred_and_scored_in_a_zone():
         assert float(table.splitlines()[-1].split()[1]) > 0
     with pytest.raises(hs.Error, match="needs a zone"):
         sweep(model, targets="1:0", score="outside")
+
+
+def test_a_source_that_lacks_the_controls_is_refused_before_sampling():
+    model = make_model()
+    source = captured(model, node="HeadscopeCapture", keep_qkv="1:0")
+    unusable = {"model": model, "targets": "1:0", "sampler": None}
+    with pytest.raises(hs.Error, match=r"their controls, the source lacks v of 1:[123]"):
+        sweep(edit="transfer", store_handle=source, **unusable)
+    with pytest.raises(hs.Error, match="no step to freeze"):
+        sweep(edit="freeze", source_step=2, **unusable)
+
+
+def test_a_sweep_beside_guidance_windows_and_patches():
+    model = others.nag(others.sage(others.stg(others.context_windows(make_model(), length=2))))
+    plain = sample(model, 5)["samples"].unbind()[0]
+    off = run_node("LTXQKVMultiplier", model=model, targets="2:3", vo_mult=0, apply_ca=False)
+    change = float((sample(off, 5)["samples"].unbind()[0] - plain).abs().mean())
+    _, table, _ = sweep(model, targets="2:3", first_seed=5)
+    assert float(table.splitlines()[-1].split()[2]) == pytest.approx(change, rel=0.01)

@@ -147,7 +147,7 @@ def test_a_report_with_another_run_and_frames(tmp_path):
         ("merge a.st b.st -o old.png", 2, "conflict"),
         ("merge a.st b.st -o b.st", 2, "also an input"),
         ("zone a.st", 2, "--mask or --box"),
-        ("zone a.st --mask old.png", 1, "not a PNG or JPEG"),
+        ("zone a.st --mask old.png", 1, "cannot read a video or picture"),
         ("zone a.st --mask cut.png", 1, "damaged"),
         ("zone a.st --box 0,0,1", 2, "left,top,right,bottom"),
         ("zone b.st --box 0,0,.5,.5 --mode within", 2, "keep_qk="),

@@ -209,7 +209,6 @@ def test_frames_stream_in_order_and_a_sink_can_stop_them(decoder):
         ({"noise": torch.zeros(1, 3, 9, 64, 64)}, r"\[1, 3, 17, 96, 64\]"),
         ({"noise": torch.full((1, 3, 17, 96, 64), torch.nan)}, "the noise or the weights"),
         ({"steps": 0}, "steps=0"),
-        ({"budget": "1GB"}, "budget= is no option"),
     ],
 )
 def test_bad_arguments_name_their_cause(decoder, options, words):

@@ -7,10 +7,10 @@ from torch import nn
 
 import headscope as hs
 from headscope import _core
-from headscope._apply import on_device
-from headscope._call import Call
-from headscope._edits import native_edits
-from headscope._options import layout_of
+from headscope._base.call import Call
+from headscope._base.options import layout_of
+from headscope._steer.apply import on_device
+from headscope._steer.recipes import native_edits
 from support import GRID, assert_close, dense_weights
 
 HEADS = 4
@@ -60,7 +60,8 @@ def in_cpp(edits, steps, mask=None, cuts=(), grid=GRID, extra=(0, 0)):
         for rows in torch.arange(q.shape[1]).tensor_split(cuts):
             part = mask if mask is None or mask.shape[-2] == 1 else mask[..., rows, :]
             call = Call(q[:, rows], k, v, part, query_offset=int(rows[0]))
-            outputs.append(on_device(steering.attend(_core.Stream.self, 0, call.native()), "cpu"))
+            output = steering.attend(_core.Stream.self, 0, call.native())
+            outputs.append(on_device(output, q.device))
     steering.finish()
     return torch.cat(outputs, 1)
 

@@ -23,10 +23,16 @@ ENGINES = [("cpu", "cpu"), *(("torch", device) for device in DEVICES)]
 OUTPUT_TOLERANCE = {torch.bfloat16: 2**-7, torch.float16: 2**-10}
 
 
+def patterned_bias(kind, key):
+    run = (key // 80 + kind) % 3
+    return torch.where(run == 2, -math.inf, run * -(kind + key % 5) / 8)
+
+
 def make_mask(kind, shape, dtype):
     mask = torch.randn(shape)
     special_rows = [0, shape[2] // 2, -1]
     lowest = torch.finfo(dtype).min
+    query, key = torch.arange(shape[2])[:, None], torch.arange(shape[3])
     match kind:
         case "bool":
             return mask > -0.5
@@ -37,11 +43,21 @@ def make_mask(kind, shape, dtype):
         case "first_keys_masked":
             mask[..., :260] = -math.inf
         case "lowest_keys":
-            mask = torch.where((mask > 1) | (torch.arange(shape[3]) < 130), lowest, 0.0)
+            mask = torch.where((mask > 1) | (key < 130), lowest, 0.0)
         case "lowest_rows":
             mask[:, :, special_rows] = lowest
         case "large_constant":
             mask[:] = -10000
+        case "padded_right":
+            mask[:] = (key >= 70) * -10000
+        case "padded_left":
+            mask[:] = (key < 270) * -10000
+        case "window":
+            mask[:] = torch.where((key - query).abs() <= 90, 0, -math.inf)
+        case "three_rows":
+            mask[:] = patterned_bias(query % 3, key)
+        case "many_rows":
+            mask[:] = patterned_bias(query // 9, key)
     return mask.to(dtype)
 
 

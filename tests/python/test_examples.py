@@ -1,6 +1,7 @@
 """The examples, run as users run them."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ import demo
 import dinov2
 import headscope as hs
 import miniature
+import routing
 import workflows
-from miniature import train
+from miniature import pairs, train
 from miniature.clips import COLOURS, DIRECTIONS
 from support import ROOT, assert_close, column, entropy_of
 
@@ -31,6 +33,24 @@ def test_the_miniature_follows_its_prompts():
     assert followed >= 22
 
 
+def test_the_judges_of_routes_tell_the_two_orders_apart():
+    for seed in range(8):
+        shapes = pairs.two_shapes(torch.Generator().manual_seed(seed))
+        verdicts = []
+        for columns in ((4.5, 13.5), (13.5, 4.5)):
+            centres = [torch.tensor([9, column]).expand(5, 2) for column in columns]
+            placed = [(*shape, centre) for shape, centre in zip(shapes, centres, strict=True)]
+            verdicts.append(routing.places(seed).is_met(pairs.draw(placed, torch.Generator())[0]))
+        wish = routing.motions(seed)
+        motions = [torch.tensor(DIRECTIONS[word]) for word in re.findall(r"\((\w+)\)", wish.text)]
+        for first, second in (motions, motions[::-1]):
+            centres = 9 + 2 * torch.stack([-2 * first, -first, 0 * first, second, 2 * second])
+            verdicts.append(
+                wish.is_met(pairs.draw([("red", "disc", centres)], torch.Generator())[0])
+            )
+        assert verdicts == [True, False, True, False]
+
+
 def test_training_lowers_the_miniature_s_loss():
     *clean, text = train.make_batch(torch.Generator().manual_seed(1))
     errors = []
@@ -46,7 +66,10 @@ def test_demo(tmp_path, capsys, monkeypatch):
     demo.main(tmp_path)
     effects = json.loads((tmp_path / "effects.json").read_text())
     assert f"a factor of {effects['ratio']:.1f}" in capsys.readouterr().out
-    assert "miniature" in (tmp_path / "report.html").read_text()
+    report = (tmp_path / "report.html").read_text()
+    assert "miniature" in report
+    counts = re.findall(r"right for (\d+) of 32 seeds with routes, and for (\d+) without", report)
+    assert [int(routed) >= 29 > 22 >= int(plain) for routed, plain in counts] == [True, True]
     assert len(effects["seeds"]) >= 8
 
     model = miniature.load()

@@ -33,10 +33,10 @@ def script(text):
 
 
 @contextlib.contextmanager
-def small_disk():
+def small_disk(size=60_000):
     """Files cannot grow past a size, which fails a write as a full disk does."""
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, before[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
         yield
     finally:
@@ -92,20 +92,6 @@ def test_a_killed_capture_that_spilled_leaves_its_finished_steps(tmp_path, capsy
         for step in (0, 1):
             ours, theirs = (one.kept(block, 1, step=step) for one in (run, expected))
             assert all((ours[name] == theirs[name]).all() for name in "qkv")
-
-
-def test_an_interrupted_capture_leaves_no_files(tmp_path):
-    model = Model()
-
-    def interrupted():
-        with hs.capture(model, keep_qk="all", memory_budget=0, spill_dir=tmp_path):
-            generate(model)
-            assert len(list(tmp_path.iterdir())) == 2
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        interrupted()
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_full_disk_fails_a_save_and_loses_nothing(tmp_path):

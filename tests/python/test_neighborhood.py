@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import headscope as hs
-from headscope import _core, _neighborhood
-from headscope._backends import windows
+from headscope import _core
+from headscope._backends import neighborhood as backends
+from headscope._kernels import neighborhood as _neighborhood
 from support import assert_close, run_python
 from test_engines import assert_same_profile
 
@@ -43,7 +44,7 @@ def dense(q, k, v, kernel, **options):
 @pytest.mark.parametrize("backend", ["cpu", "torch", "reference"])
 @pytest.mark.parametrize(("grid", "kernel", "size"), SHAPES)
 def test_backends_match_dense_attention(grid, kernel, size, backend, monkeypatch):
-    monkeypatch.setattr(windows, "CHUNK_ELEMENTS", {"other": 100_000})
+    monkeypatch.setattr(backends, "CHUNK_ELEMENTS", {"other": 100_000})
     q, k, v = torch.randn(3, 2, 2, *grid, 2 * size)[..., ::2].movedim(2, -2)
     output = hs.neighborhood_attention(q, k, v, kernel=kernel, backend=backend)
     assert_close(output, dense(q, k, v, kernel)[0], 1e-5)
@@ -124,3 +125,10 @@ def test_other_packages_are_called_as_they_ask(key_bound, expected, monkeypatch)
     monkeypatch.setattr(_neighborhood, "platform_of", lambda *_, **__: platform)
     assert_close(hs.neighborhood_attention(q, k, v, kernel=3, key_bound=key_bound), right, 2**-7)
     assert called == expected
+
+
+def test_a_decoder_whose_attention_cannot_be_replaced_is_refused():
+    """ComfyUI's class has the name of ltx_core's, but calls its kernel directly."""
+    attention = type("NeighborhoodAttention3D", (torch.nn.Module,), {})
+    with pytest.raises(hs.Error, match="cannot be replaced"):
+        hs.patch_decoder(torch.nn.Sequential(attention()))

@@ -1,13 +1,14 @@
 """Headscope as others get it: a wheel, a git URL and a CMake package."""
 
-import os
-import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
+import torch
 
 import headscope as hs
+from installing import NAME, PortablePython, install_as_manager_does, make_former_wheel, run
 from support import ROOT
 
 PROFILE_UNIFORM = """
@@ -15,15 +16,11 @@ import numpy as np, headscope as hs
 q = np.zeros((1, 8, 1, 4))
 print(hs.profile(q, q, grid=(2, 2, 2)).metrics["spatial"].item())
 """
-
-
-def run(*line, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    # pip clones into that folder, and ccache knows a source again by its path from there.
-    environment["CCACHE_BASEDIR"] = tempfile.gettempdir()
-    done = subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+LOAD_NODES = """
+import runpy, sys
+sys.path.append(sys.argv[1])
+print("LTXAttentionCaptureSetup" in runpy.run_path("__init__.py")["NODE_CLASS_MAPPINGS"])
+"""
 
 
 @pytest.mark.packaging
@@ -34,8 +31,10 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
     url = f"git+{ROOT.as_uri()}"
-    run(scripts / "pip", "wheel", "--no-deps", "-Cbuild-dir=build", url, cwd=tmp_path)
-    [wheel] = tmp_path.glob("headscope-*.whl")
+    # pip clones into that folder, and ccache knows a source again by its path from there.
+    cached = {"CCACHE_BASEDIR": tempfile.gettempdir()}
+    run(scripts / "pip", "wheel", "--no-deps", "-Cbuild-dir=build", url, cwd=tmp_path, **cached)
+    [wheel] = tmp_path.glob(f"{NAME}-*.whl")
     run(scripts / "pip", "install", wheel, cwd=tmp_path)
 
     assert run(scripts / "python", "-c", PROFILE_UNIFORM, cwd=tmp_path) == "0.5\n"
@@ -43,7 +42,7 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     assert "grid 2x3x4" in run(scripts / "headscope", "inspect", fixture, cwd=tmp_path)
 
     # The requirements of the node pack take that wheel, in a checkout that could not be built.
-    run(scripts / "pip", "uninstall", "--yes", "headscope", cwd=tmp_path)
+    run(scripts / "pip", "uninstall", "--yes", NAME, cwd=tmp_path)
     run("git", "clone", ROOT, "pack", cwd=tmp_path)
     pack = tmp_path / "pack"
     (pack / "CMakeLists.txt").unlink()
@@ -51,6 +50,22 @@ def test_a_wheel_built_from_the_git_url_works_elsewhere(tmp_path):
     wheel.rename(pack / "wheels" / wheel.name)
     run(scripts / "pip", "install", "-r", "requirements.txt", cwd=pack)
     assert run(scripts / "python", "-c", PROFILE_UNIFORM, cwd=tmp_path) == "0.5\n"
+
+    check_portable_comfyui(PortablePython(tmp_path / "python_embeded"), pack)
+
+
+def check_portable_comfyui(python, pack):
+    """By ComfyUI-Manager's route over the former distribution, and then by hand."""
+    python.run("-m", "pip", "install", make_former_wheel(pack / "wheels"))
+    install_as_manager_does(python, pack)
+    assert python.headscopes() == [NAME.replace("_", "-")]
+    assert python.run("-c", PROFILE_UNIFORM) == "0.5\n"
+
+    python.run("-m", "pip", "uninstall", "--yes", NAME)
+    assert not list(python.site.glob("*headscope*"))
+    python.run("-m", "pip", "install", pack)
+    with_torch = Path(torch.__file__).parents[1]
+    assert python.run("-c", LOAD_NODES, with_torch, cwd=pack) == "True\n"
 
 
 def test_the_two_versions_agree():

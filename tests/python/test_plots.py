@@ -207,8 +207,8 @@ def test_mistakes(run, ask, words):
         ask(run)
 
 
-def test_an_unknown_option_lists_the_known_ones(run):
-    with pytest.raises(TypeError, match=r"'cmap'.*colormap"):
+def test_an_unknown_option_is_named(run):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'cmap'"):
         hs.plot.metrics(run, cmap="hot")
 
 
@@ -220,3 +220,8 @@ def test_panels_follow_the_order_of_a_ranking(run):
 def test_frames_of_another_video_get_a_warning(run):
     with pytest.warns(hs.AnalysisWarning, match="has 9 frames.*made for 17"):
         hs.plot.key_map(run, frames=np.zeros((9, 40, 60)))
+
+
+@pytest.mark.parametrize(("low", "label"), [(3e-18, "0 to 80"), (0.05, "0.05 to 80")])
+def test_a_negligible_end_of_a_range_is_written_as_zero(low, label):
+    assert f">{label}<" in hs.plot.maps(np.array([[[[low, 80]]], [[[1, 2]]]])).svg()

@@ -99,7 +99,10 @@ def test_which_audio_moments_a_region_listens_to(kept):
         (lambda run: hs.point_probe(run, (3, 0, 0)), "frame 0-2, row 0-3 and column 0-5"),
         (lambda run: hs.point_probe(run, (1, 1)), "frame,row,column"),
         (lambda run: hs.point_probe(run, 72), "0-71"),
-        (lambda run: hs.region_probe(run, (0, 0, 1, 0.5)), "audio_to_video.*self, cross"),
+        (
+            lambda run: hs.region_probe(run, (0, 0, 1, 0.5), stream="audio_to_video"),
+            "audio_to_video.*self, cross",
+        ),
     ],
 )
 def test_mistakes(ask, words):

@@ -26,9 +26,8 @@ def test_a_run_of_format_1_with_checksums_and_guidance_opens_whole():
     kept = run.kept(0, 1, step=1)
     profile = hs.profile(kept["q"][None, :, None], kept["k"][None, :, None], grid=(2, 2, 3))
     [row] = run.metrics(streams="video_self", blocks=0, heads=1, steps=1)
-    assert_close(
-        [row[name] for name in profile.metrics], [x.item() for x in profile.metrics.values()]
-    )
+    stored = list(profile.metrics)[:15]  # That release had no more, and later ones come after them.
+    assert_close([row[name] for name in stored], [profile.metrics[name].item() for name in stored])
     assert_close(run.key_map(0, 1), run.attention_map(0, 1).mean(0))
 
 

@@ -79,7 +79,7 @@ def test_hovering_shows_a_head_s_numbers_at_the_chosen_step(show):
     for row in run.metrics(streams="self", steps=1):
         title, numbers = tooltip(page, row["block"] - 1, row["head"])
         assert title == f"block {row['block']}, head {row['head']}"
-        assert len(numbers) == 15
+        assert list(numbers) == [*hs._core.METRICS, "output_norm"]
         for name, text in numbers.items():
             assert float(text) == pytest.approx(row[name], rel=1e-3)
 
@@ -266,3 +266,12 @@ def test_parts_hold_a_sweep_text_and_clips_that_play(show):
     page.wait_for_function("last => document.querySelector('.clip > img').src === last", arg=last)
     with pytest.raises(hs.Error, match="cannot hold a int"):
         show(record(), parts={"Count": 3})
+
+
+@pytest.mark.parametrize("width", [1399, 1440])
+def test_a_long_clip_s_maps_fill_their_rows(show, width):
+    page = show(record(grid=(32, 2, 2)))
+    page.set_viewport_size({"width": width, "height": 1200})
+    page.evaluate("render()")
+    tops = page.eval_on_selector_all(".key_map figure", "all => all.map((one) => one.offsetTop)")
+    assert [tops.count(top) for top in sorted(set(tops))] == [6, 6, 6, 6, 6, 2]

@@ -129,7 +129,8 @@ def test_a_head_that_is_not_finite_has_no_role():
     heads = patterns()
     with pytest.warns(hs.CaptureWarning):
         run = capture([[heads["sink"] * math.nan, heads["sink"]]])
-    assert [row["role"] for row in hs.roles(run)] == ["sink", None]
+    with pytest.warns(hs.AnalysisWarning, match="head 0 is NaN"):
+        assert [row["role"] for row in hs.roles(run)] == ["sink", None]
 
 
 def test_the_command_lists_and_draws_roles(tmp_path):

@@ -118,9 +118,9 @@ def test_any_safetensors_reader_opens_it_and_the_mask_is_stored_once(tmp_path):
         assert file.metadata()["headscope_format"] == "1"
         assert json.loads(file.metadata()["headscope_index"])["complete"]
         shapes = {name: file.get_tensor(name).shape for name in file.keys()}  # noqa: SIM118
-    assert shapes["metrics.0"] == (STEPS * 2 * 2, 2, 15)
+    assert shapes["metrics.0"] == (STEPS * 2 * 2, 2, len(hs._core.METRICS))
     assert shapes["mask_rows.0"] == (1, 3, 24)
-    assert sum(not name.endswith(".crc") for name in shapes) == 16
+    assert sum(not name.endswith(".crc") for name in shapes) == 18
 
 
 def test_a_loaded_run_can_be_saved_over_its_own_file(tmp_path):
@@ -151,7 +151,7 @@ def test_a_run_of_format_1_opens_whole():
         (lambda run: run.key_map(0, 0, step=0), "maps='steps'"),
         (lambda run: run.key_map(0, 0, passes="uncond"), "no pass uncond here; choose from cond"),
         (lambda run: run.key_map(0, 0, stream="ca"), "no stream 'ca' here; choose from self"),
-        (lambda run: run.key_map("0", 0), "block='0'"),
+        (lambda run: run.key_map(0.5, 0), "block=0.5"),
         (lambda run: run.key_map(1, None), "head=None"),
         (lambda run: run.probe_map("cat", 0, 0), "no probe 'cat'"),
         (lambda run: run.attention_map(0, 0), "keeps 1:0 at step 0-2; capture with keep_qk='0:0'"),

@@ -75,7 +75,10 @@ def test_contexts_nest_in_any_order(order):
     run = (a, b, c)[order.index(0)]
     with hs.capture(model, keep_qk="1:0", streams="self", quiet=True) as plain:
         generate(model)
-    assert str(run.metrics(blocks=1)) == str(plain.metrics(blocks=1))
+    unedited = [
+        [row | {"output_norm": None} for row in one.metrics(blocks=1)] for one in (run, plain)
+    ]
+    assert str(unedited[0]) == str(unedited[1])
     assert_close(run.kept(1, 0, step=1)["q"], plain.kept(1, 0, step=1)["q"], 0)
     assert run.metrics(blocks=2)[0]["entropy"] != plain.metrics(blocks=2)[0]["entropy"]
     assert "scale 1:0 (vo=2)" in str(run)

@@ -1,10 +1,12 @@
 """Sweeps, against edits and scores that are made by hand."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import headscope as hs
 import tiny_ltx2
@@ -82,6 +84,81 @@ def test_pixels_in_any_usual_order_are_taken_to_their_tokens(model, arrange):
     np.testing.assert_allclose(row["score"], difference[1:9, :, :4].abs().mean(), rtol=1e-4)
     np.testing.assert_allclose(row["motion"], difference.diff(dim=0).abs().mean(), rtol=1e-4)
     assert math.isnan(row["spread"])
+
+
+def decoded(latent, stride, channels):
+    """[frames, height, width, channels]. Pixels go from 0 to 1, in steps of 1/255."""
+    frames = latent.view(*GRID, -1)[..., :channels]
+    frames = frames.sigmoid() if channels <= 4 else 3 * frames  # Latents are about normal.
+    frames = frames.repeat_interleave(torch.tensor([1, stride, stride]), 0)
+    return (255 * frames).round().repeat_interleave(2, 1).repeat_interleave(2, 2) / 255
+
+
+def as_images(video):
+    return [Image.fromarray(frame) for frame in (255 * video).round().byte().numpy()]
+
+
+@pytest.mark.parametrize(
+    ("stride", "channels", "arrange", "options"),
+    [
+        (8, 3, lambda video: SimpleNamespace(frames=[as_images(video)]), {}),
+        (8, 3, lambda video: tuple(as_images(video)), {}),
+        (8, 3, lambda video: list(video.permute(0, 3, 1, 2)), {}),
+        (4, 3, lambda video: [video.permute(3, 0, 1, 2)], {}),
+        (8, 1, lambda video: video.permute(0, 3, 1, 2), {}),
+        (8, 4, lambda video: video.permute(0, 3, 1, 2)[None], {}),
+        (1, 8, lambda video: video, {}),
+        (1, 8, lambda video: video.permute(0, 3, 1, 2)[None], {}),
+        (1, 8, lambda video: video.permute(3, 0, 1, 2)[None], {}),
+        (1, 3, lambda video: video.permute(0, 3, 1, 2)[None], {"output_axes": "BTCHW"}),
+        (1, 3, lambda video: video.permute(3, 0, 1, 2)[None], {"output_axes": "cfhw"}),
+        (8, 1, lambda video: video[..., 0], {"output_axes": "fhw"}),
+    ],
+)
+def test_motion_and_zones_follow_the_frames(model, stride, channels, arrange, options):
+    def video(seed):
+        return decoded(denoise(model, seed), stride, channels)
+
+    zone = torch.zeros(GRID)
+    zone[1, :, :2] = 1
+    options |= {"generate": lambda seed: arrange(video(seed)), "seeds": [0], "score": "motion"}
+    [row] = sweep(model, "1:0", zone=zone, **options)
+    with hs.steer(model, hs.Scale("1:0", vo=0)):
+        edited = video(0)
+    difference = edited - video(0)
+    expected = [difference.diff(dim=0), difference[1 : 1 + stride, :, :4]]
+    shares = np.array([one.abs().mean() / difference.abs().mean() for one in expected])
+    np.testing.assert_allclose([row["score"], row["inside"]], shares * row["overall"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "grid"),
+    [((3, 3, 8, 12), GRID), ((4, 3, 8, 12), None), ((1, 16, 3, 8, 12), None), ((5, 8, 6, 6), None)],
+)
+def test_a_shape_with_two_readings_is_asked_about_after_one_generation(model, shape, grid):
+    seeds = []
+
+    def generate(seed):
+        seeds.append(seed)
+        return denoise(model, seed).flatten().repeat(9)[: math.prod(shape)].view(shape)
+
+    with pytest.raises(hs.Error, match=r"which axis is the frames\. Give output_axes="):
+        sweep(model, "1:0", generate=generate, grid=grid, score="motion")
+    assert seeds == [0]
+    assert sweep(model, "1:0", generate=generate, grid=grid, seeds=[0])[0].get("motion") is None
+
+
+def test_a_replay_keeps_the_number_of_a_stage_after_one_that_lacks_the_step(model):
+    def generate(seed):
+        denoise(model, seed, steps=2)
+        return denoise(model, seed, steps=4)
+
+    def scores(generate, **options):
+        return sweep(model, "2:0", generate=generate, seeds=[0], replay=3, **options)[0]["score"]
+
+    assert scores(generate, stages=1) == scores(lambda seed: denoise(model, seed, steps=4)) > 0
+    with pytest.raises(hs.Error, match="never applied"):
+        scores(generate, stages=0)
 
 
 def test_freeze_transfer_another_stream_and_the_user_s_own(model):
@@ -191,6 +268,7 @@ def test_a_generation_that_ignores_its_seed_is_pointed_out(model):
         ({"score": "blur"}, "choose from"),
         ({"score": "inside"}, "needs zone="),
         ({"score": "motion", "grid": None}, "cannot be measured"),
+        ({"output_axes": "fchw"}, "does not fit an output of shape"),
         ({"edit": "remove"}, "not ablate"),
         ({"edit": "transfer"}, "needs source="),
         ({"replay": "5"}, "replay step 5"),

@@ -160,7 +160,7 @@ def test_a_folder_of_video_frames_follows_a_subject(run, tmp_path):
     [
         ((0, 0, 32, 32), "under 4 tokens a frame"),
         (np.ones((4, 6)), "whole video"),
-        (PIXELS * 0.51, "no brighter than 0.51"),
+        (PIXELS * np.linspace(0.3, 0.4, PIXELS.size).reshape(32, 48), "only runs from 0 to 0.37"),
         (PIXELS.T, "32 wide and 48 high, and is stretched"),
     ],
 )
@@ -172,14 +172,14 @@ def test_doubtful_masks_get_a_warning(run, mask, words):
 @pytest.mark.parametrize(
     ("mask", "options", "words"),
     [
-        (PIXELS * 0.3, {}, "zone is empty.*more than 0.3.*threshold=0.5"),
+        (np.full((4, 6), 0.3), {}, "zone is empty.*more than 0.3.*threshold=0.5"),
         (np.stack([PIXELS] * 5), {}, "5 frames.*takes 1, 3 or 17"),
         (PIXELS * np.nan, {}, "NaN"),
         ((0.5, 0, 0.2, 1), {}, "no area"),
         ((0, 0, 1), {}, "left,top,right,bottom"),
         (None, {}, "holds no numbers"),
         ("gone.png", {}, "no file 'gone.png'"),
-        (__file__, {}, "not a PNG or JPEG"),
+        (__file__, {}, "cannot read a video or picture"),
         (ZONE, {"threshold": 1}, "below 1"),
         (ZONE, {"mode": "inside"}, "key_mass, query_mass"),
         (ZONE, {"mode": "within"}, "keeps none.*keep_qk="),

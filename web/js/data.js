@@ -42,6 +42,13 @@ function headOf(view, cell) {
   return { block: view.blocks[Math.floor(cell / count)], head: view.heads[cell % count] };
 }
 
+// Such as "3 (layers.1), head 8", if the model has its own names for its blocks.
+function placeOf(view, cell) {
+  const { block, head } = headOf(view, cell);
+  const name = view.block_names?.[view.blocks.indexOf(block)];
+  return `${block}${name ? ` (${name})` : ""}, head ${head}`;
+}
+
 function nameOf(view, cell) {
   const { block, head } = headOf(view, cell);
   return `${block}:${head}`;

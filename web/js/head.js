@@ -2,6 +2,7 @@
 
 const CURVE_MARGIN = { left: 64, top: 8, right: 12, bottom: 34 };
 const CURVE_HEIGHT = 160;
+const MOST_LARGE_MAPS = 24;
 
 const MAP_TITLES = {
   key_map: "Key map: what is looked at (1 = uniform)",
@@ -93,7 +94,8 @@ function mapSection(view, name, cell, room) {
   const scale = { colours: "inferno", ...rangeOf(maps.flatMap((map) => [...map])) };
   const sheet = element("div", "", `frames ${name}`);
   if (side.on_grid) {
-    const across = Math.min(maps.length, side.columns < side.rows ? 6 : 4);
+    const areSmall = side.columns < side.rows || maps.length > MOST_LARGE_MAPS;
+    const across = Math.min(maps.length, areSmall ? 6 : 4);
     const width = Math.min(Math.floor((room - 4 * (across - 1)) / across), 400);
     maps.forEach((map, frame) => {
       const caption = frames ? `frame ${frame}` : "mean over frames";
@@ -115,12 +117,12 @@ function describeCoverage(view) {
   const names = [...side.details.keys()]
     .filter((cell) => side.details[cell] !== null)
     .map((cell) => nameOf(view, cell));
-  const start = "Maps are means over steps.";
-  if (names.length === cellCount(view)) return [`${start} Every head has them for each frame.`];
+  const start = view.step_count > 1 ? "Maps are means over steps. " : "";
+  if (names.length === cellCount(view)) return [`${start}Every head has maps for each frame.`];
   const list = element("details");
   list.append(element("summary", "Which heads"), targetString(names));
   return [
-    `${start} ${names.length} of ${cellCount(view)} heads have them for each frame: those given ` +
+    `${start}${names.length} of ${cellCount(view)} heads have maps for each frame: those given ` +
       "as the report's targets, then those at either end of a metric.",
     list,
   ];
@@ -129,9 +131,8 @@ function describeCoverage(view) {
 function renderHead(state) {
   const { view, focus, selected } = state;
   const cell = cellNamed(view, focus);
-  const { block, head } = headOf(view, cell);
-  const room = byId("head-maps").clientWidth;
-  byId("head-title").textContent = `Block ${block}, head ${head}`;
+  const room = Math.floor(byId("head-maps").getBoundingClientRect().width); // clientWidth may round up.
+  byId("head-title").textContent = `Block ${placeOf(view, cell)}`;
   byId("head-role").textContent = describeRole(view, cell);
   byId("select-head").textContent = selected.has(focus) ? "Deselect" : "Select";
   renderCurve(state, cell, room);

@@ -120,8 +120,7 @@ function showTooltip(state, event) {
   for (const metric of state.view.metrics) {
     addLine(metric.name, describeCell(state, metric, cell), metric === state.metric);
   }
-  const { block, head } = headOf(state.view, cell);
-  tooltip.replaceChildren(element("strong", `block ${block}, head ${head}`), list);
+  tooltip.replaceChildren(element("strong", `block ${placeOf(state.view, cell)}`), list);
 
   const fitsRight = event.clientX + tooltip.offsetWidth + 32 < window.innerWidth;
   const left = fitsRight ? event.clientX + 16 : event.clientX - tooltip.offsetWidth - 16;

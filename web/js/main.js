@@ -19,7 +19,9 @@ function chooseView() {
   let views = data.views;
   for (const field of VIEW_FIELDS) {
     const values = [...new Set(views.map((view) => view[field]))];
-    const chosen = values[offer(field, values)];
+    const expertOf = (stage) => views.find((view) => view.stage === stage).expert;
+    const labels = field === "stage" ? values.map((one) => `${one} ${expertOf(one)}`.trim()) : values;
+    const chosen = values[offer(field, values, labels)];
     byId(field).parentElement.hidden = values.length === 1 && typeof chosen === "number";
     views = views.filter((view) => view[field] === chosen);
   }
@@ -39,6 +41,7 @@ function showMetric({ view, metric, step }) {
     metric.meaning,
     thinned && "Some steps are left out to keep the report small",
     !metric.against && view.about_b,
+    known(cells).length < cells.length && view.nan,
   ];
   return {
     cells,
@@ -79,6 +82,7 @@ function readMenus() {
   const names = view.metrics.map((metric) => metric.name);
   const metric = view.metrics[offer("metric", names)];
   const step = offer("step", view.steps, view.steps.map((_, index) => stepLabel(view, index)));
+  byId("step").parentElement.hidden = view.step_count === 1;
   Object.assign(state, { view, metric, step });
 }
 
@@ -224,10 +228,12 @@ function renderHeader() {
   for (const [label, text] of [...data.facts, ...others]) {
     byId("facts").append(element("dt", label), element("dd", text));
   }
-  const details = ["versions", "settings", "weights", "engine"];
+  const details = ["versions", "settings", "weights", "engine", "columns", "NaN"];
   const headline = data.facts.filter(([label]) => !details.includes(label));
   byId("summary").textContent = headline.map(([, text]) => text).join(" · ");
-  byId("warnings").append(...data.warnings.map((warning) => element("li", warning)));
+  const nan = [...data.facts, ...others].filter(([label]) => label.endsWith("NaN"));
+  const warnings = [...nan.map(([label, text]) => `${label}: ${text}.`), ...data.warnings];
+  byId("warnings").append(...warnings.map((warning) => element("li", warning)));
 }
 
 renderHeader();
@@ -236,5 +242,6 @@ renderGuidance();
 loadVideo().then(() => {
   listen();
   render();
+  renderTracks();
   document.body.dataset.ready = "true";
 });

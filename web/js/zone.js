@@ -66,6 +66,7 @@ function describeZone(view, zoneRanked) {
     const surface = data.video ? "frame" : "open head's map";
     return `Drag over the ${surface} to rank the heads by their attention there.`;
   }
+  if (view.nan && zoneRanked.length === 0) return `No head has a ratio: ${view.nan}.`;
   if (data.sample && zoneRanked.length === 0) return "No sampled query lies in the zone; enlarge it.";
   const caution = count < FEW_TOKENS ? " So small a zone gives noisy ratios." : "";
   const tokens = count === 1 ? "1 token" : `${count} tokens`;

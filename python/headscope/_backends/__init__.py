@@ -3,22 +3,29 @@
 from typing import Any
 
 from .. import _core, _engines
-from .._call import Array, Call
+from .._base.call import Array, Call, is_on_cpu
+from .._base.options import plain_text, whole_number
 from .._core import Backend, Error
 from .._engines.platforms import platform_at, platform_of
-from .._options import plain_text, whole_number
 
 ENGINES = (Backend.cpu, Backend.cuda, Backend.torch, Backend.reference)
-ONLY_WINDOWS = (Backend.natten, Backend.cute_dsl)
+ONLY_WINDOWS = (Backend.natten, Backend.cute_dsl, Backend.comfy_kitchen)
 
 
 def backend_name(backend: str) -> str:
     return _core.parse_backend_name(plain_text(backend))
 
 
+def needs_imports(call: Call, name: str) -> bool:
+    """Whether the choice can depend on other packages, which take seconds to import."""
+    if is_on_cpu(call.q):
+        return name == "comfy_kitchen"
+    return name not in ("headscope", "cuda", "torch")
+
+
 def choose(call: Call, backend: str) -> _core.Choice:
     name = backend_name(backend)
-    platform = platform_of(call, imports=name not in ("headscope", "cuda", "torch"))
+    platform = platform_of(call, imports=needs_imports(call, name))
     return _core.choose_backend(name, platform, _core.CallKind(call.native()))
 
 
@@ -26,9 +33,9 @@ def attention(call: Call, backend: Backend, threads: int | None = None) -> Array
     """[batch, queries, heads, dim]"""
     if backend in ENGINES:
         return _engines.attention(call, backend, threads)
-    from . import others
+    from . import third_party
 
-    return others.attention(call, backend)
+    return third_party.attention(call, backend)
 
 
 def default_device() -> Any:
@@ -71,6 +78,9 @@ def backends(
 
     Returns:
         Dicts of `backend`, `usable`, `auto` (whether "auto" picks it) and `reason`.
+
+    Example:
+        >>> usable = [row["backend"] for row in hs.backends("cpu") if row["usable"]]
     """
     size = whole_number("head_size", head_size)
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")

@@ -1,38 +1,34 @@
-"""`python -m headscope doctor`: runs every backend against the float64 reference."""
+"""Runs PyTorch's backends against the float64 reference, for `python -m headscope doctor`.
 
-import argparse
-import csv
+The doctor itself is native: it has the flags, judges these measurements, and prints the report.
+"""
+
 import dataclasses
-import functools
-import json
 import math
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
-from .._call import Call
+from .._base.call import Call
+from .._base.options import parse_targets
 from .._core import Backend, Error
 from .._engines import choose as choose_engine
 from .._engines import cuda_check
 from .._engines.platforms import platform_of
 from .._engines.transfers import as_tensor
-from .._neighborhood import circumstances, neighborhood_attention
-from .._options import parse_targets
-from .._run import load
+from .._kernels.neighborhood import neighborhood_attention, platform_and_kind
+from .._store.run import load
 from . import attention, named_device
 
 Row = dict[str, Any]
 Run = Callable[[Backend], Tensor]
 
-_TOLERANCES = {torch.bfloat16: 2e-2, torch.float16: 3e-3}
-"""Of the error's norm over the output's: a few roundings. TF32 is allowed for in wider dtypes."""
-_WIDE_TOLERANCE = 1e-3
 _CHECKED_QUERIES = 128
 _ROUNDS = 3
 
@@ -54,7 +50,7 @@ def built_in_cases(tokens: int) -> Iterator[tuple[str, Call]]:
         yield from _with_masks(f"{str(dtype).removeprefix('torch.')} x {size}", Call(q, k, v))
 
 
-def cases_of_run(path: str, head: str, dtype: str, **where: Any) -> Iterator[tuple[str, Call]]:
+def cases_of_run(path: Path, head: str, dtype: str, **where: Any) -> Iterator[tuple[str, Call]]:
     targets = parse_targets(head, 10_000, 10_000)
     if len(targets) != 1:
         raise Error("--run needs one head that has q, k and v kept, such as --head 24:8")
@@ -77,34 +73,18 @@ def _timed(run: Callable[[], Tensor]) -> tuple[Tensor, float]:
 
 def _try_each(
     name: str, platform: _core.Platform, kind: _core.CallKind, run: Run, expected: Tensor
-) -> Iterator[Row]:
-    """A row for each backend that has this kind of attention, but the reference."""
-    auto = _core.choose_backend("auto", platform, kind)
-    for backend in Backend:
-        refusal = _core.refusal(backend, platform, kind)
-        if backend is Backend.reference or "neighborhood" in (refusal or ""):
-            continue
-        row: Row = {"case": name, "backend": backend.name, "status": "refused"}
-        row |= {"error": None, "ms": None, "note": refusal}
-        if backend is auto.backend:
-            row["note"] = "auto picks it" + (f", as {auto.reason}" if auto.reason else "")
-        if refusal is None:
-            try:
-                output, seconds = _timed(functools.partial(run, backend))
-            except Exception as failure:  # Whatever a backend raises is a finding.
-                row |= {"status": "FAILED", "note": str(failure).partition("\n")[0]}
-            else:
-                error = float((output - expected).norm() / expected.norm())
-                is_right = error <= _TOLERANCES.get(output.dtype, _WIDE_TOLERANCE)
-                row |= {
-                    "status": "ok" if is_right else "WRONG",
-                    "error": error,
-                    "ms": 1e3 * seconds,
-                }
-        yield row
+) -> list[Row]:
+    def measure(backend: Backend) -> _core.Measurement | str:
+        try:
+            output, seconds = _timed(lambda: run(backend))
+        except Exception as failure:  # Whatever a backend raises is a finding.
+            return str(failure)
+        return _core.Measurement(float((output - expected).norm() / expected.norm()), seconds)
+
+    return _core.examine_backends(name, platform, kind, measure)
 
 
-def examine(name: str, on_cpu: Call, device: torch.device | None) -> Iterator[Row]:
+def examine(name: str, on_cpu: Call, device: torch.device | None) -> list[Row]:
     queries = slice(None, None, math.ceil(on_cpu.q.shape[1] / _CHECKED_QUERIES))
     mask = on_cpu.mask
     some = mask if mask is None or mask.shape[2] == 1 else mask[:, :, queries]
@@ -122,13 +102,13 @@ def examine(name: str, on_cpu: Call, device: torch.device | None) -> Iterator[Ro
     )
 
 
-def examine_neighborhood(device: torch.device | None) -> Iterator[Row]:
+def examine_neighborhood(device: torch.device | None) -> list[Row]:
     """The keys are normalised, as the decoder's are."""
     tensors = torch.nn.functional.rms_norm(torch.randn(3, 1, 10, 16, 16, 4, 64), [64]).bfloat16()
     options: dict[str, Any] = {"kernel": (3, 3, 3), "key_bound": 8.1}
     expected = neighborhood_attention(*tensors.double(), backend="reference", **options)
     q, k, v = tensors.to(device)
-    platform, kind = circumstances(Call(q, k, v), options["kernel"], has_key_bound=True)
+    platform, kind = platform_and_kind(Call(q, k, v), options["kernel"], has_key_bound=True)
     return _try_each(
         "neighborhood, bfloat16 x 64",
         platform,
@@ -138,85 +118,31 @@ def examine_neighborhood(device: torch.device | None) -> Iterator[Row]:
     )
 
 
-def _print_for_people(rows: Sequence[Row]) -> None:
-    for case in dict.fromkeys(row["case"] for row in rows):
-        print(f"\n{case}")
-        for row in (one for one in rows if one["case"] == case and one["status"] != "refused"):
-            measured = "" if row["ms"] is None else f"error {row['error']:.1e}{row['ms']:9.2f} ms"
-            print(f"  {row['backend']:16}{row['status']:8}{measured}  {row['note'] or ''}".rstrip())
-    refusals = [f"  {row['backend']:16}{row['note']}" for row in rows if row["status"] == "refused"]
-    print("\nRefused, for some cases or all", *sorted(set(refusals)), sep="\n")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "python -m headscope doctor",
-        description="Check the native engines, and each backend against the float64 reference.",
-    )
-    add = parser.add_argument
-    add("--device", help="such as cuda:1; by default a GPU if there is one")
-    add("--tokens", type=int, default=1024, help="of the built-in cases (default: 1024)")
-    add("--run", help="check on a head that this run file has kept, in place of built-in cases")
-    add("--head", default="", help="that head, such as 24:8")
-    add("--step", type=int, help="its step, if several are kept")
-    add("--row", type=int, help="its row of the batch, if several are kept")
-    add("--dtype", default="bfloat16", choices=("bfloat16", "float16", "float32"), help="its dtype")
-    add("--format", default="table", choices=("table", "csv", "json"))
-    return parser
-
-
-def _report(options: argparse.Namespace) -> bool:
-    """Whether all is well."""
-    device = named_device(options.device)
-    if options.tokens < 2:
-        raise Error("--tokens must be at least 2")
-    cases = built_in_cases(options.tokens)
-    if options.run is None and options.head:
-        raise Error("--head needs the --run that has kept it")
-    if options.run is not None:
-        cases = cases_of_run(
-            options.run, options.head, options.dtype, step=options.step, row=options.row
-        )
-    if device is not None and device.type == "cuda" and cuda_check.survey().fault is None:
-        cuda_check.check_anew(device.index)
-    rows = [row for name, call in cases for row in examine(name, call, device)]
-    if options.run is None:
-        rows += examine_neighborhood(device)
+def _examine_torch(device: torch.device | None) -> list[Row]:
     probe = torch.empty(1, 1, 1, 128, dtype=torch.bfloat16, device=device)
     engine = choose_engine(Call(probe, probe), "auto")
-    native = _core.examine_machine()  # Last, as a faulty kernel would spoil the CUDA context.
-
-    if options.format == "table":
-        for part in native:
-            print(f"{part['part']:18}{part['status']:8}{part['detail']}")
-        print(f"{'torch':18}{'ok':8}{torch.__version__}, on {device or 'cpu'}")
-        print(f"{'profiles':26}auto picks {engine.backend.name}. {engine.reason}".rstrip())
-        _print_for_people(rows)
-    else:
-        blank = dict.fromkeys(rows[0]) | {"case": "machine"}
-        machine = [
-            blank | {"backend": part["part"], "status": part["status"], "note": part["detail"]}
-            for part in native
-        ]
-        _print_for_programs(machine + rows, options.format)
-    return not any(row["status"] in ("FAILED", "WRONG") for row in [*native, *rows])
+    notes = {
+        "pytorch": f"{torch.__version__}, on {device or 'cpu'}",
+        "profiles": f"auto picks {engine.backend.name}. {engine.reason}".rstrip(),
+    }
+    return [
+        {"case": _core.MACHINE_CASE, "backend": part, "status": "ok", "note": note}
+        for part, note in notes.items()
+    ]
 
 
-def _print_for_programs(rows: Sequence[Row], kind: str) -> None:
-    if kind == "json":
-        print(json.dumps(json.loads(json.dumps(rows), parse_constant=lambda _: None), indent=1))
-    else:
-        writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def main(arguments: Sequence[str]) -> int:
-    options = _parser().parse_args(arguments)
-    try:
-        with torch.no_grad(), torch.random.fork_rng([]):
-            torch.manual_seed(0)
-            return 0 if _report(options) else 1
-    except Error as error:
-        print(f"headscope: {error}", file=sys.stderr)
-        return 2
+def check_backends(options: _core.BackendCases) -> list[Row]:
+    """What the command calls, to add PyTorch's findings to its own."""
+    device = named_device(options.device)
+    cases = built_in_cases(options.tokens)
+    if options.run is not None:
+        where = {"step": options.step, "row": options.row}
+        cases = cases_of_run(options.run, options.head, options.dtype, **where)
+    if device is not None and device.type == "cuda" and cuda_check.survey().fault is None:
+        cuda_check.check_anew(device.index)
+    with torch.no_grad(), torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        rows = [row for name, call in cases for row in examine(name, call, device)]
+        if options.run is None:
+            rows += examine_neighborhood(device)
+    return _examine_torch(device) + rows

@@ -1,14 +1,16 @@
 """Chooses the engine for a call, and runs it."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from .. import _core
-from .._call import Array, Call
+from .._base.call import Array, Call
+from .._base.options import plain_text, whole_number
 from .._core import Backend
-from .._options import plain_text, whole_number
 from .platforms import platform_of
-from .started import Started
+from .queued_profile import QueuedProfile
+from .queued_profile import result_of as result_of
 
 
 def engine_name(engine: str) -> str:
@@ -30,6 +32,7 @@ def native_engine(backend: Backend, threads: int | None) -> tuple[_core.Engine, 
     return _core.Engine[backend.name], 0 if threads is None else whole_number("threads", threads)
 
 
+@functools.cache
 def _on_devices(backend: Backend) -> Any:
     """Imported late, as they need PyTorch."""
     from . import cuda, tiled
@@ -42,13 +45,21 @@ def _is_native(backend: Backend) -> bool:
 
 
 def start_profile(
-    slices: Sequence[Call], options: _core.ProfileOptions, backend: Backend, threads: int | None
-) -> Started:
+    slices: Sequence[Call],
+    options: _core.ProfileOptions,
+    backend: Backend,
+    threads: int | None,
+    rows: slice | None = None,
+) -> QueuedProfile:
+    """`rows` chooses batch rows of torch tensors."""
+    if backend is Backend.cuda:  # It spares the host a view of each tensor.
+        return cast(QueuedProfile, _on_devices(backend).start_profile(slices, options, rows))
+    if rows is not None:
+        slices = [call.with_rows(rows) for call in slices]
     if _is_native(backend):
         calls = [call.native() for call in slices]
-        return Started.done(_core.profile(calls, options, *native_engine(backend, threads)))
-    started: Started = _on_devices(backend).start_profile(slices, options)
-    return started
+        return _core.profile(calls, options, *native_engine(backend, threads))
+    return cast(QueuedProfile, _on_devices(backend).start_profile(slices, options))
 
 
 def attention(call: Call, backend: Backend, threads: int | None) -> Array:
@@ -59,11 +70,10 @@ def attention(call: Call, backend: Backend, threads: int | None) -> Array:
 
 def attention_with_profile(
     call: Call, options: _core.ProfileOptions, backend: Backend, threads: int | None
-) -> tuple[Array, Started]:
+) -> tuple[Array, QueuedProfile]:
     if _is_native(backend):
-        output, result = _core.attention_with_profile(
+        return _core.attention_with_profile(
             call.native(), options, *native_engine(backend, threads)
         )
-        return output, Started.done(result)
-    both: tuple[Array, Started] = _on_devices(backend).attention_with_profile(call, options)
+    both: tuple[Array, QueuedProfile] = _on_devices(backend).attention_with_profile(call, options)
     return both

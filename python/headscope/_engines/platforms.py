@@ -6,7 +6,7 @@ import importlib.util
 from typing import Any
 
 from .. import _core
-from .._call import Call, is_on_cpu
+from .._base.call import Call, is_on_cpu
 from .._core import Error
 
 _PACKAGES = {
@@ -30,6 +30,20 @@ def _has_torch() -> bool:
         return importlib.util.find_spec("torch") is not None
     except (ImportError, ValueError):
         return False
+
+
+def _comfy_kitchen_parts() -> set[str]:
+    """Not cached, as ComfyUI and its users switch that package's kernels on and off."""
+    package = importlib.import_module("comfy_kitchen") if _imports("comfy_kitchen") else None
+    if package is None or not hasattr(package, "na3d"):
+        return set()
+    import torch
+
+    # They are built with CUDA 13, and register themselves even where the driver is too old.
+    is_recent = int((torch.version.cuda or "0").partition(".")[0]) >= 13
+    if is_recent and package.registry.is_available("cuda"):
+        return {"comfy_kitchen", "comfy_kitchen.cuda"}
+    return {"comfy_kitchen"}
 
 
 def device_of(call: Call) -> Any:
@@ -63,6 +77,8 @@ def platform_at(device: Any, checks_cuda: bool = False, imports: bool = False) -
         if torch.backends.cudnn.is_available():
             packages.add("torch.cudnn")
     packages |= {name for name in _PACKAGES.get(kind, ()) if imports and _imports(name)}
+    if imports and kind in ("cpu", "cuda"):
+        packages |= _comfy_kitchen_parts()
     return _core.Platform(kind, capability, packages, fault)
 
 

@@ -1,7 +1,16 @@
 """The torch engine, for tensors on any device: PyTorch, on one tile of the map at a time.
 
-It measures the same columns for each query as the native engines (src/kernels/row_columns.h), and
-the core makes the profile from them. Nothing here reads a value back from the device.
+The attention map of a video is too large to hold. But a softmax needs only its own row, so the map
+is cut into *tiles* of whole rows: a few heads, as many queries as fit `TILE_ELEMENTS`, and all
+keys. For each tile:
+
+1. A batched product gives the scores, and the mask is added, less each of its rows' maximum.
+2. `log_softmax` and `exp` give the weights. The two buffers for that serve every tile in turn.
+3. The weights are multiplied with v for the output. For a profile, they are summed into the same
+   columns for each query as in the native engines (src/kernels/row_columns.h), and the key map.
+
+Each step is a pass over the tile in memory, which makes this slower than those engines, but it runs
+wherever PyTorch does. Nothing here reads a value back, so the host never waits for the device.
 """
 
 import contextlib
@@ -13,10 +22,12 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._call import Array, Call, compact
+from .._base.call import Array, Call, compact
+from .bias import bias_of_tile
 from .positions import Positions
-from .started import Started
-from .transfers import Download, as_tensor, upload
+from .queued_profile import OnDevice
+from .summaries import summarize
+from .transfers import as_tensor, upload
 
 TILE_ELEMENTS = {"cpu": 2**21, "other": 2**25}
 """Scores held at once, in each of two fp32 buffers. A CPU wants its cache, a GPU few launches."""
@@ -63,6 +74,7 @@ class _Tiles:
         self.q, self.k = split_heads(q), split_heads(call.k)
         self.v = None if call.v is None else split_heads(call.v)
         self.mask = None if call.mask is None else compact(as_tensor(call.mask, self.device))
+        self._call = call
         self.scale = native.scale
         self.causal = call.causal
         self.offset = call.query_offset or 0
@@ -100,10 +112,10 @@ class _Tiles:
                 torch.baddbmm(scores, q[:, rows], k.mT, torch.float32, **scaling, out=scores)
             dead = None
             if (bias := self._bias(batch, heads, queries[rows])) is not None:
-                peak = bias.amax(-1, keepdim=True)
-                dead = (peak == -torch.inf).expand(*scores.shape[:2], 1)
-                bias = (bias - peak.nan_to_num(torch.nan, torch.inf, 0)).clamp_(min=_EXCLUDED)
-                torch.addcmul(bias, scores, (peak.abs() < _ABSORBING_BIAS).float(), out=scores)
+                row_max = bias.amax(-1, keepdim=True)
+                dead = (row_max == -torch.inf).expand(*scores.shape[:2], 1)
+                bias = (bias - row_max.nan_to_num(torch.nan, torch.inf, 0)).clamp_(min=_EXCLUDED)
+                torch.addcmul(bias, scores, (row_max.abs() < _ABSORBING_BIAS).float(), out=scores)
             log_weights = torch.log_softmax(scores, -1, out=spare)
             yield _Tile(rows, log_weights, torch.exp(log_weights, out=scores), dead)
 
@@ -124,6 +136,8 @@ class _Tiles:
                 largest = torch.finfo(torch.float32).max
                 part = part.clamp(-largest, largest).where(part.isfinite(), part)
             bias = torch.where(part, 0, -torch.inf) if part.dtype == torch.bool else part
+        if (terms := bias_of_tile(self._call, batch, heads, queries)) is not None:
+            bias = terms if bias is None else bias + terms
         if self.causal:
             ahead = torch.arange(self.keys, device=self.device) > (queries + self.offset)[:, None]
             bias = torch.where(ahead, -torch.inf, 0.0 if bias is None else bias)
@@ -137,7 +151,10 @@ def _measure_slice(call: Call, plan: _core.Plan, values: Tensor, key_mass: Tenso
     if not query_list:
         return
     values = values[..., first_row : first_row + len(query_list)]
-    queries = upload(query_list, tiles.device)
+    if plan.row_count == plan.queries:
+        queries = torch.arange(len(query_list), device=tiles.device)
+    else:
+        queries = upload(query_list, tiles.device)
     probes = [upload(keys, tiles.device) for keys in plan.probes]
     positions = plan.layout and Positions(plan.layout, queries + tiles.offset)
     chosen = tiles.q if len(queries) == tiles.q.shape[1] else tiles.q.index_select(1, queries)
@@ -168,23 +185,18 @@ def in_own_precision(device: torch.device) -> contextlib.AbstractContextManager[
     return contextlib.nullcontext()
 
 
-def start_profile(slices: Sequence[Call], options: _core.ProfileOptions) -> Started:
+def start_profile(slices: Sequence[Call], options: _core.ProfileOptions) -> OnDevice:
     plan = _core.Plan([call.native() for call in slices], options)
-    statistics = _core.RowStatistics(plan)
     device = _device_of(slices[0])
-    values = torch.empty(statistics.values().shape, dtype=torch.float32, device=device)
-    key_mass = values.new_zeros(statistics.key_mass().shape)
+    heads = (plan.batch, len(plan.heads))
+    values = torch.empty(
+        *heads, plan.column_count, plan.row_count, dtype=torch.float32, device=device
+    )
+    key_mass = values.new_zeros(*heads, plan.keys)
     with in_own_precision(device):
         for call in slices:
             _measure_slice(call, plan, values, key_mass)
-
-    def finish(values: Tensor, key_mass: Tensor) -> _core.Profile:
-        statistics.values()[...] = values.numpy()
-        statistics.key_mass()[...] = key_mass.numpy()
-        statistics.non_finite()[...] = ~key_mass.isfinite().all(-1).numpy()
-        return _core.summarize(plan, statistics)
-
-    return Download([values, key_mass]).then(finish)
+        return summarize(plan, values, key_mass)
 
 
 def attention(call: Call) -> Tensor:
@@ -206,5 +218,5 @@ def attention(call: Call) -> Tensor:
     return output
 
 
-def attention_with_profile(call: Call, options: _core.ProfileOptions) -> tuple[Tensor, Started]:
+def attention_with_profile(call: Call, options: _core.ProfileOptions) -> tuple[Tensor, OnDevice]:
     return attention(call), start_profile([call], options)

@@ -1,14 +1,15 @@
 """Copies between the host and a device that do not stop the device's queue."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .. import _core
-from .._call import Array
-from .started import Started
+from .._base.call import Array
+
+_MOST_PINNED_BYTES = 16 * 2**20
+"""Of one upload. PyTorch never gives pinned memory back, and Windows allows little of it."""
 
 
 def as_tensor(array: Array, device: torch.device | None = None) -> Tensor:
@@ -18,19 +19,31 @@ def as_tensor(array: Array, device: torch.device | None = None) -> Tensor:
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C")).to(device)
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host. A copy from memory that is not pinned would wait for the GPU."""
+    if device.type != "cuda" or tensor.nbytes > _MOST_PINNED_BYTES:
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
 def upload(indices: Sequence[int], device: torch.device, dtype: torch.dtype = torch.long) -> Tensor:
-    """For reading only."""
-    if device.type != "cuda":
-        return _uploaded(tuple(indices), device, dtype)
-    on_host = torch.tensor(indices, dtype=dtype, device="cpu")
-    return on_host.pin_memory().to(device, non_blocking=True)
+    """For reading only, as a model's calls repeat the same few lists and so share their copies."""
+    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
+    return uploaded(tuple(indices), device, dtype, stream)
 
 
-@functools.lru_cache(64)
-def _uploaded(indices: tuple[int, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """Without pinned memory a copy waits, but a model's calls repeat the same few lists."""
+@functools.lru_cache(256)
+def uploaded(
+    indices: tuple[int, ...], device: torch.device, dtype: torch.dtype, stream: int
+) -> Tensor:
+    """`stream` is the present one. Another could read the copy before it has arrived."""
     with torch.inference_mode(False):
-        return torch.tensor(indices, dtype=dtype, device=device)
+        return send(torch.tensor(indices, dtype=dtype, device="cpu"), device)
+
+
+def fetch(tensor: Tensor) -> Tensor:
+    """Waits for the device, and takes no pinned memory, which PyTorch would never give back."""
+    return tensor.cpu()
 
 
 class Download:
@@ -45,15 +58,7 @@ class Download:
             self._tensors = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
             self._arrival = torch.cuda.current_stream(on_cuda[0].device).record_event()
 
-    def is_ready(self) -> bool:
-        if self._arrival is not None:
-            return bool(self._arrival.query())
-        return all(tensor.is_cpu for tensor in self._tensors)
-
     def wait(self) -> list[Tensor]:
         if self._arrival is not None:
             self._arrival.synchronize()
         return [tensor.cpu() for tensor in self._tensors]
-
-    def then(self, finish: Callable[..., _core.Profile]) -> Started:
-        return Started(lambda: finish(*self.wait()), self.is_ready, self.byte_size)

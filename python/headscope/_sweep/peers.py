@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from .. import _core
+
 T = TypeVar("T")
 
 _PATIENCE = datetime.timedelta(days=7)
@@ -43,3 +45,14 @@ class Peers:
         if self.count > 1:
             dist.all_gather_object(texts, text, self._group)
         return texts[: self.rank] + texts[self.rank + 1 :]
+
+    def pool(self, book: _core.Sweep | _core.Attribution) -> None:
+        """Gives every process what the others have finished."""
+        if self.count > 1:
+            for shared in self.exchange(book.share()):
+                book.adopt(shared)
+
+    def tidy(self, book: _core.Sweep | _core.Attribution) -> None:
+        self.exchange("")  # Once all are here, none writes any more.
+        if self.rank == 0:
+            book.tidy()

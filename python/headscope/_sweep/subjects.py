@@ -6,13 +6,14 @@ from typing import Any
 import torch
 
 from .. import _core
-from .._audience import attending
+from .._base.options import fill
+from .._base.segments import GivenLayout
 from .._core import Error
-from .._edits import Edits
-from .._steer import steering
-from .._tape import Tape, TapedForward
-from ..hosts import Host
+from .._hooks.dispatcher import Host, attending
+from .._steer.context import steering
+from .._steer.recipes import Edits, native_edits
 from ..hosts.ltx_pipelines import LtxPipelineHost
+from .forward_log import ForwardLog, LoggedForward
 from .outcomes import Outcome, Output
 
 
@@ -24,7 +25,7 @@ class Generations:
         host: Host,
         generate: Callable[[int], Any],
         stream: _core.Stream,
-        layout: _core.TokenLayout | None,
+        layout: GivenLayout,
     ) -> None:
         self._host = host
         self._generate = generate
@@ -45,21 +46,24 @@ class Generations:
         return self._listen(seed)[1]
 
     def edited(self, seed: int, edits: Edits) -> Outcome:
-        with steering(self._host, edits, self._layout):
+        with steering(self._host, edits, self._layout, warns_of_refiners=False):
             return self._listen(seed)[1]
 
-    def _listen(self, seed: int) -> tuple[Tape, Outcome]:
-        tape = Tape(self.steps, self._layout)
-        with attending(self._host, tape), torch.no_grad():
+    def _listen(self, seed: int) -> tuple[ForwardLog, Outcome]:
+        log = ForwardLog(self.steps, self._layout)
+        with attending(self._host, log), torch.no_grad():
             video = self._generate(seed)
-        if tape.structure is None:
+        if log.structure is None:
             raise Error("generate ran no attention of the model; it must call the model itself")
-        self._structure = self._structure or tape.structure
-        return tape, Outcome([Output(video, tape.grid)], tape.forwards)
+        self._structure = self._structure or log.structure
+        return log, Outcome([self._output(video, log.grid, log)], log.forwards)
 
+    def _output(self, given: Any, grid: _core.TokenLayout | None, log: ForwardLog) -> Output:
+        family = self._host.family
+        return Output(given, grid, family.latent_axes if family else "", log.latent_size)
 
-def _predictions(taped: list[TapedForward], forwards: int) -> Outcome:
-    return Outcome([Output(one.prediction, one.grid) for one in taped], forwards)
+    def _predictions(self, logged: list[LoggedForward], log: ForwardLog, forwards: int) -> Outcome:
+        return Outcome([self._output(one.prediction, one.grid, log) for one in logged], forwards)
 
 
 class Replays(Generations):
@@ -76,7 +80,7 @@ class Replays(Generations):
         self.steps = steps
         self._steps_per_seed = steps_per_seed
         self._listed: list[int] = []
-        self._tapes: dict[int, list[TapedForward]] = {}
+        self._logs: dict[int, list[LoggedForward]] = {}
 
     def describe(self) -> list[str]:
         each = f", {self._steps_per_seed} a seed" if self._steps_per_seed else ""
@@ -94,20 +98,31 @@ class Replays(Generations):
         return [self._listed[(seed * count + i) % len(self._listed)] for i in range(count)]
 
     def plain(self, seed: int) -> Outcome:
-        tape, _ = self._listen(seed)
-        steps = self.steps.resolve(tape.last_step + 1)
+        log, _ = self._listen(seed)
+        steps = self.steps.resolve(log.last_step + 1)
         self._listed = steps
         steps = self._steps_of(seed)
-        self._tapes[seed] = [one for one in tape.taped if one.label["step"] in steps]
-        if not self._tapes[seed]:
-            raise Error(f"replay= names none of the steps, which are 0 to {tape.last_step}")
-        return _predictions(self._tapes[seed], tape.forwards)
+        self._logs[seed] = [one for one in log.logged if one.label["step"] in steps]
+        if not self._logs[seed]:
+            raise Error(f"replay= names none of the steps, which are 0 to {log.last_step}")
+        return self._predictions(self._logs[seed], log, log.forwards)
 
     def edited(self, seed: int, edits: Edits) -> Outcome:
-        tape = Tape(self.steps, self._layout)
-        with steering(self._host, edits, self._layout) as handle, attending(self._host, tape):
-            for forward in self._tapes[seed]:
+        if any(edit.scale is not None for edit in native_edits(edits)):
+            raise Error("STG adds a forward, which a replay would not count; leave out replay=")
+        log = ForwardLog(self.steps, self._layout)
+        with (
+            steering(self._host, edits, self._layout, warns_of_refiners=False) as handle,
+            attending(self._host, log) as dispatcher,
+        ):
+            next_stage = 0
+            for forward in self._logs[seed]:
+                # Stages count up without gaps, so one that lacks the step is begun and left empty.
+                for stage in range(next_stage, forward.label["stage"]):
+                    empty = fill(_core.Forward(), stage=stage, step=forward.label["step"])
+                    dispatcher.begin_forward(empty, "a replay")
+                next_stage = forward.label["stage"] + 1
                 handle.label(**forward.label)
                 with torch.no_grad():
                     forward.run_again()
-        return _predictions(tape.taped, tape.forwards)
+        return self._predictions(log.logged, log, len(self._logs[seed]))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 from .. import _core
-from .._edits import Edits, native_edits
+from .._steer.recipes import Edits, native_edits
 from .outcomes import Outcome, Scoring
 from .peers import Peers
 
@@ -30,7 +30,8 @@ class Subject(Protocol):
 class ProgressLine:
     """On stderr: in place on a terminal, and otherwise a line now and then."""
 
-    def __init__(self) -> None:
+    def __init__(self, wording: str = "trial {done} of {total}") -> None:
+        self._wording = wording
         self._on_terminal = sys.stderr.isatty()
         self._start = self._last_shown = time.monotonic()
 
@@ -43,7 +44,8 @@ class ProgressLine:
             return
         self._last_shown = now
         minutes, seconds = divmod(round((now - self._start) * (total - done) / done), 60)
-        line = f"headscope: trial {done} of {total}, {minutes}:{seconds:02} left"
+        progress = self._wording.format(done=done, total=total, share=done / total)
+        line = f"headscope: {progress}, {minutes}:{seconds:02} left"
         is_rewritten = self._on_terminal and done < total
         print(
             f"{line:50}" if self._on_terminal else line,
@@ -70,6 +72,7 @@ class Experiment:
         # Every process runs this one, so that they can tell whether they make the same videos.
         seed = options.seeds[0]
         plain = self._plains[seed] = self.subject.plain(seed)
+        self.scoring.require_axes(plain, options.score)
         options.setting = "; ".join([edit, *remarks, *self.scoring.describe(plain)])
         options.process = self.peers.rank
         book = _core.Sweep(options, self.subject.head_counts() or {})
@@ -77,13 +80,11 @@ class Experiment:
             book.confirm(known, self._try(book, known)[0])
         book.add_plain(seed, plain.sketch(), plain.forwards)
 
-        self._pool(book)
+        self.peers.pool(book)
         while pending := book.pending():
             self._run_round(book, list(self.peers.own_share(pending)))
-            self._pool(book)
-        self.peers.exchange("")  # Once all are here, none writes any more.
-        if self.peers.rank == 0:
-            book.tidy()
+            self.peers.pool(book)
+        self.peers.tidy(book)
         return book.result()
 
     def _run_round(self, book: _core.Sweep, trials: list[_core.Trial]) -> None:
@@ -106,8 +107,3 @@ class Experiment:
             plain = self._plains[seed] = self.subject.plain(seed)
             book.add_plain(seed, plain.sketch(), plain.forwards)
         return self._plains[seed]
-
-    def _pool(self, book: _core.Sweep) -> None:
-        if self.peers.count > 1:
-            for shared in self.peers.exchange(book.share()):
-                book.adopt(shared)

@@ -6,7 +6,20 @@ import sys
 from pathlib import Path
 
 from .. import __version__
-from . import backend, capture, compare, files, inversion, probes, steer, sweep, viewers  # noqa: F401
+from . import (  # noqa: F401
+    attribution,
+    backend,
+    capture,
+    compare,
+    files,
+    inversion,
+    probes,
+    routing,
+    speed,
+    steer,
+    sweep,
+    viewers,
+)
 from ._nodes import NODE_CLASS_MAPPINGS, NODE_DISPLAY_NAME_MAPPINGS
 from ._ordering import link_stores_of_each_queue
 

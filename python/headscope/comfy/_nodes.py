@@ -9,10 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from .._core import Error
 from ._comfyui import reporting
 
 NODE_CLASS_MAPPINGS: dict[str, type] = {}
 NODE_DISPLAY_NAME_MAPPINGS: dict[str, str] = {}
+
+_LONGEST_QUOTED = 200
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -78,6 +81,15 @@ def _with_defaults(function: Callable[..., Any], given: dict[str, Any]) -> dict[
     } | given
 
 
+def _without_long_inputs(message: str, given: dict[str, Any]) -> str:
+    """A whole ranking may be pasted into any text input, or linked to it."""
+    for value in given.values():
+        if isinstance(value, str) and ("\n" in value.strip() or len(value) > _LONGEST_QUOTED):
+            start = value.strip().partition("\n")[0][:40]
+            message = message.replace(value.strip(), f"{start}...") if start else message
+    return message
+
+
 def never_cached(_: object) -> float:
     """A new NaN equals nothing. Inside ComfyUI's cache keys, math.nan would equal itself."""
     return float("nan")
@@ -96,7 +108,11 @@ def node(
     def register(function: Function) -> Function:
         def run(self: object, *args: Any, **given: Any) -> tuple[Any, ...]:
             with reporting(with_bar=True):
-                result = function(*args, **_with_defaults(function, given))
+                try:
+                    result = function(*args, **_with_defaults(function, given))
+                except Error as error:
+                    error.args = (_without_long_inputs(str(error), given),)
+                    raise
             return tuple(result) if len(outputs) > 1 else (result,)
 
         members: dict[str, Any] = {

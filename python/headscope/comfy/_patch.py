@@ -6,7 +6,7 @@ import functools
 import logging
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,21 +14,29 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._audience import Member, attending
-from .._backends.pin import Pin
+from .._base.options import fill
+from .._base.segments import GivenLayout
+from .._capture.auditor import Auditor
+from .._capture.session import Session
 from .._core import Error
-from .._edits import Edit, native_edits
-from .._options import fill
-from .._run import Run
-from .._session import Session
-from .._steerer import Steerer
+from .._families.layout import comfy_grid
+from .._hooks.clients import Client
+from .._hooks.dispatcher import Host, attending
+from .._hooks.user_hook import UserHook
+from .._steer.edits import Edit
+from .._steer.recipes import Edits, native_edits
+from .._steer.steerer import Steerer
+from .._store.run import Run
 from ..hosts.comfyui import ComfyHost
 from ..hosts.comfyui_sampler import PERTURBED_OPTION, ComfySampler
+from ..hosts.comfyui_scales import AddedPass
 from ._comfyui import executing, module, reporting, temporary_folder
+from ._model import idle_host, transformer_of
 from ._stores import STORES, SamplerCall, digest_of, memory_budget
 
 _KEY = "headscope"
 _OUTER_SAMPLE = "outer_sample"
+_POST_CFG = "sampler_post_cfg_function"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +46,7 @@ class Capture:
     """The fields of the core's CaptureOptions."""
     resets: bool = True
     map_downsample: int = 1
+    audit: int = 0
 
     def native_options(self) -> _core.CaptureOptions:
         limits = {"memory_budget": str(memory_budget()), "spill_dir": temporary_folder()}
@@ -54,7 +63,7 @@ class SamplerStart:
 
 
 MakeEdits = Callable[[SamplerStart | None], Sequence[Edit]]
-MakePin = Callable[[], Pin]
+MakeWrapper = Callable[[Host], Client]
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,8 @@ class Patch:
     captures: tuple[Capture, ...] = ()
     edits: tuple[MakeEdits, ...] = ()
     added_stg: float = 0
-    pins: tuple[MakePin, ...] = ()
+    wrappers: tuple[MakeWrapper, ...] = ()
+    """Pinned backends and hooks."""
 
     def __call__(self, executor: Any, *args: Any, **kwargs: Any) -> Any:
         """An OUTER_SAMPLE wrapper."""
@@ -91,34 +101,38 @@ def _add_perturbed_pass(scale: float, step: dict[str, Any]) -> Any:
 class _Sampling:
     def __init__(self, patch: Patch, guider: Any, schedule: list[float], video_shape: Any) -> None:
         self._video_shape = video_shape
-        sampler = ComfySampler(guider, schedule, patch.added_stg)
-        self._host = ComfyHost(guider.model_patcher.get_model_object("diffusion_model"), sampler)
+        sampler = ComfySampler(guider, schedule, video_shape[2], bool(patch.added_stg))
+        transformer = transformer_of(guider.model_patcher)
+        self._host = ComfyHost(transformer, sampler)
         self._sessions = {capture: self._session_of(capture) for capture in patch.captures}
-        rows, columns = video_shape[-2:]
+        _, rows, columns = comfy_grid(transformer, video_shape)
         start = SamplerStart(rows, columns, schedule[0])
-        edits = list(native_edits([make(start) for make in patch.edits]))
-        self._members: list[Session | Steerer | Pin] = [*self._sessions.values()]
-        self._members += [make() for make in patch.pins]
+        edits = [edit for make in patch.edits for edit in make(start)]
+        self._clients: list[Client] = [*self._sessions.values()]
+        audited = (pair for pair in self._sessions.items() if pair[0].audit)
+        self._clients += [Auditor(session, capture.audit, 0) for capture, session in audited]
+        self._clients += [make(self._host) for make in patch.wrappers]
         if edits:
-            self._members.append(Steerer(self._host, edits, None))
-        self._faults: dict[Member, str] = {}
+            self._clients.append(Steerer(self._host, edits, GivenLayout()))
+        self._faults: dict[Client, str] = {}
 
         # The guider's options are its own copy for this call.
         options = guider.model_options
         wrappers = options.setdefault("transformer_options", {}).setdefault("wrappers", {})
         wrappers.setdefault("predict_noise", {})[_KEY] = [sampler.run_prediction]
-        if self._members:
+        wrappers.setdefault("calc_cond_batch", {})[_KEY] = [sampler.run_batch]
+        if self._clients:
             wrappers.setdefault("diffusion_model", {})[_KEY] = [self._host.run_forward]
         self._is_compiled = "torch.compile" in wrappers.get("apply_model", {})
+        after_cfg = [(one, AddedPass.of(one)) for one in options.get(_POST_CFG, [])]
         if patch.added_stg:
-            added = functools.partial(_add_perturbed_pass, patch.added_stg)
-            options["sampler_post_cfg_function"] = [
-                added,
-                *options.get("sampler_post_cfg_function", []),
-            ]
+            added = AddedPass("STG by Head", _core.Pass.perturbed, patch.added_stg)
+            after_cfg.insert(0, (functools.partial(_add_perturbed_pass, patch.added_stg), added))
+        options[_POST_CFG] = sampler.watching(after_cfg)
 
     def _session_of(self, capture: Capture) -> Session:
-        session = Session(self._host, capture.native_options(), None, "auto", None, "", quiet=False)
+        options = capture.native_options()
+        session = Session(self._host, options, GivenLayout(), "auto", None, "", quiet=False)
         if capture.map_downsample > 1:
             session.describe({"settings": {"map_downsample": capture.map_downsample}})
         return session
@@ -127,8 +141,8 @@ class _Sampling:
         output = None
         try:
             with contextlib.ExitStack() as stack:
-                for member in self._members:
-                    stack.enter_context(attending(self._host, member))
+                for client in self._clients:
+                    stack.enter_context(attending(self._host, client))
                 if self._is_compiled:
                     stack.enter_context(torch.compiler.set_stance("force_eager"))
                     logging.warning("Headscope: the compiled model runs uncompiled, to be seen")
@@ -140,11 +154,11 @@ class _Sampling:
 
     def _finish(self) -> None:
         """A short stage may lack the steps that were asked for; its video must not be lost."""
-        for member in self._members:
+        for client in self._clients:
             try:
-                member.finish()
+                client.finish()
             except Error as error:
-                self._faults[member] = str(error)
+                self._faults[client] = str(error)
                 warnings.warn(str(error), stacklevel=1)
 
     def _store(self, output: Tensor | None) -> None:
@@ -166,9 +180,21 @@ def patch_of(model: Any) -> Patch:
 
 def without_patch(model: Any) -> Any:
     clone = model.clone()
-    clone.remove_attachments(_KEY)
-    clone.remove_wrappers_with_key(_OUTER_SAMPLE, _KEY)
+    _set_patch(clone, None)
     return clone
+
+
+def check_edits(model: Any, edits: Edits) -> None:
+    """Fails now, and not in the sampler, if the model or a source lacks what an edit names."""
+    host = idle_host(model)
+    natives = list(native_edits(edits))
+    try:
+        _core.Steering(natives, host.streams, host.block_lists).check_targets(host.structure())
+    except Error as error:
+        if len(natives) > 1:
+            raise
+        # ComfyUI shows which node failed, so the message need not repeat its targets.
+        raise Error(str(error).removeprefix(f"{natives[0].describe()}: ")) from None
 
 
 def patched(
@@ -176,7 +202,7 @@ def patched(
     capture: Capture | None = None,
     edits: MakeEdits | None = None,
     added_stg: float = 0,
-    pin: MakePin | None = None,
+    wrapper: MakeWrapper | None = None,
 ) -> Any:
     """A clone that also does this. The model and its other clones stay as they are."""
     patch = patch_of(model)
@@ -184,9 +210,14 @@ def patched(
         others = tuple(one for one in patch.captures if one.name != capture.name)
         patch = dataclasses.replace(patch, captures=(*others, capture))
     if edits is not None:
+        listed = edits(None)
+        check_edits(model, listed)
+        scales = (edit.scale for edit in native_edits(listed))
+        added_stg = added_stg or next(filter(None, scales), 0)
         patch = dataclasses.replace(patch, edits=(*patch.edits, edits))
-    if pin is not None:
-        patch = dataclasses.replace(patch, pins=(*patch.pins, pin))
+    if wrapper is not None:
+        wrapper(idle_host(model))  # Checks its options now, and not in the sampler.
+        patch = dataclasses.replace(patch, wrappers=(*patch.wrappers, wrapper))
     return _carrying(model, dataclasses.replace(patch, added_stg=added_stg or patch.added_stg))
 
 
@@ -195,14 +226,34 @@ def without_captures(model: Any) -> Any:
 
 
 def _carrying(model: Any, patch: Patch) -> Any:
-    clone = without_patch(model)
-    clone.set_attachments(_KEY, patch)
-    clone.add_wrapper_with_key(_OUTER_SAMPLE, _KEY, patch)
+    clone = model.clone()
+    _set_patch(clone, patch)
     return clone
 
 
-def model_size(model: Any) -> tuple[int, int]:
-    """Its blocks, and the heads of each."""
-    transformer = model.get_model_object("diffusion_model")
-    ComfyHost.check_model(transformer)
-    return len(transformer.transformer_blocks), transformer.transformer_blocks[0].attn1.heads
+def _set_patch(model: Any, patch: Patch | None) -> None:
+    model.remove_attachments(_KEY)
+    model.remove_wrappers_with_key(_OUTER_SAMPLE, _KEY)
+    if patch is not None:
+        model.set_attachments(_KEY, patch)
+        model.add_wrapper_with_key(_OUTER_SAMPLE, _KEY, patch)
+
+
+@contextlib.contextmanager
+def hooking(model: Any, make: Callable[[Host], UserHook]) -> Iterator[None]:
+    """Has the model carry a hook meanwhile. Clones that are made meanwhile keep it."""
+    hooks: list[UserHook] = []
+
+    def make_and_keep(host: Host) -> UserHook:
+        hooks[:] = [make(host)]
+        return hooks[0]
+
+    before = model.get_attachment(_KEY)
+    _set_patch(model, patch_of(patched(model, wrapper=make_and_keep)))
+    [idle] = hooks
+    try:
+        yield
+    finally:
+        _set_patch(model, before)
+    if hooks == [idle]:
+        idle.warn("no sampler used the model inside the block, so the hook has not run")

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .. import _core
 from .._core import Error
-from .._run import Run
+from .._store.run import Run
 from ._comfyui import temporary_folder
 from ._ordering import needs_no_store
 
@@ -64,7 +64,7 @@ class SamplerCall:
 
 def digest_of(latent: Tensor) -> str:
     """In half precision, in which ComfyUI may hand the latent on."""
-    values = latent.detach().flatten().to(torch.float16).cpu().numpy()
+    values = latent.detach().cpu().flatten().to(torch.float16).numpy()
     return hashlib.sha256(values.tobytes()).hexdigest()
 
 

@@ -5,10 +5,9 @@ from typing import Annotated, Any
 from .._backends import ONLY_WINDOWS
 from .._backends.pin import Pin
 from .._core import Backend
-from ..hosts.comfyui import ComfyHost
 from ._inputs import Model
 from ._nodes import choice, node, text
-from ._patch import model_size, patched
+from ._patch import patched
 
 _NAMES = [
     "auto",
@@ -33,5 +32,4 @@ def pin_backend(
         blocks.strip() or "all",
         streams.strip() or "all",
     )
-    Pin(ComfyHost.streams, model_size(model)[0], backend, *scope)  # Checks the options.
-    return patched(model, pin=lambda: Pin(ComfyHost.streams, None, backend, *scope))
+    return patched(model, wrapper=lambda host: Pin(host, backend, *scope))

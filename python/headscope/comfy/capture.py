@@ -4,20 +4,22 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 
 from .. import _core
+from .._base.options import index_text, targets_text
 from .._core import Error, indices_below
-from .._options import index_text, parse_targets, targets_text
 from ..guidance import diagnose
-from ..hosts.comfyui import ComfyHost
 from ._comfyui import executing
-from ._inputs import TARGETS_HELP, Model, NodeId, Store
+from ._inputs import PASSES_HELP, TARGETS_HELP, Model, NodeId, Store
+from ._model import has_cross_attention, head_counts, heads_named, idle_host, spread_over
 from ._nodes import choice, hidden, never_cached, node, socket, switch, text, whole
 from ._ordering import capture_name, upstream
-from ._patch import Capture, model_size, patched, without_patch
+from ._patch import Capture, patched, without_patch
 from ._stores import STORES, SamplerCall, digest_of, store_version
 from .probes import parse_words
 
 _CAPTURE_OUTPUTS = {"patched_model": "MODEL", "handle": "STRING"}
 _HEADS_HELP = "all, or a list such as 8,12,16 or 8-16."
+_TARGET_BLOCKS, _FULL_BLOCKS = "0,8,16,24,32,40,47", "8,16,24,32,40"
+_BLOCKS_HELP = f"{_HEADS_HELP} The default is spread over the blocks of any model."
 _STEPS_HELP = "all, or a list of the sampler's steps from 0, such as 0,3 or 4-."
 
 StoreName = Annotated[str, text("", "Where the run is kept. Blank names it after this node.")]
@@ -31,12 +33,13 @@ def _with_capture(
     model: Any, name: str, node_id: str | None, options: dict[str, Any], **more: Any
 ) -> tuple[Any, str]:
     capture = Capture(capture_name(name, node_id or len(STORES.calls)), options, **more)
-    _core.Recorder(capture.native_options(), list(ComfyHost.streams), "{}")  # Checks the options.
+    host = idle_host(model)
+    _core.Recorder(capture.native_options(), host.streams, "{}", host.block_lists)  # Checks them.
     return patched(model, capture), capture.name
 
 
-def _widened(selection: str, numbers: Iterable[int]) -> str:
-    more = sorted(set(numbers) - set(indices_below(selection, 1000)))
+def _widened(selection: str, named: Iterable[int], numbers: Iterable[int]) -> str:
+    more = sorted(set(numbers).difference(named))
     return f"{selection},{index_text('numbers', more)}" if more else selection
 
 
@@ -45,7 +48,7 @@ def setup_capture(
     model: Model,
     capture_sa: Annotated[bool, switch(True, "Record the video's self-attention.")],
     capture_ca: Annotated[bool, switch(True, "Record the video's attention on the text.")],
-    target_blocks: Annotated[str, text("0,8,16,24,32,40,47", _HEADS_HELP)],
+    target_blocks: Annotated[str, text(_TARGET_BLOCKS, _BLOCKS_HELP)],
     target_heads: Annotated[str, text("all", _HEADS_HELP)],
     capture_steps: Annotated[str, text("all", _STEPS_HELP)],
     store_mode: Annotated[
@@ -55,7 +58,7 @@ def setup_capture(
             "Keeps q and k, which give any full map, for no heads, all, or some.",
         ),
     ],
-    full_blocks: Annotated[str, text("8,16,24,32,40", "For hybrid: the blocks that keep q and k.")],
+    full_blocks: Annotated[str, text(_FULL_BLOCKS, "For hybrid: the blocks that keep q and k.")],
     full_targets: Annotated[
         str, text("", f"For hybrid: only these of their blocks. {TARGETS_HELP}", multiline=True)
     ],
@@ -70,23 +73,31 @@ def setup_capture(
     node_id: NodeId,
 ) -> tuple[Any, str]:
     """Records metrics and maps of each step while the model samples. The video does not change."""
+    if capture_ca and not has_cross_attention(model):  # The text lies in the self-attention.
+        capture_sa, capture_ca = True, False
     streams = ",".join(name for name, wanted in (("sa", capture_sa), ("ca", capture_ca)) if wanted)
     if not streams:
         raise Error("capture_sa and capture_ca are both off; to capture nothing, bypass this node")
-    size = model_size(model)
+    if target_blocks == _TARGET_BLOCKS:
+        target_blocks = spread_over(model, target_blocks)
+        full_blocks = (
+            spread_over(model, full_blocks) if full_blocks == _FULL_BLOCKS else full_blocks
+        )
     blocks, heads = target_blocks.strip() or "all", target_heads.strip() or "all"
-    captured = parse_targets(f"{blocks}:{heads}", *size)
+    captured = heads_named(model, f"{blocks}:{heads}")
     with_qk = captured if store_mode == "full_fp16" else []
     if store_mode == "hybrid":
-        named = parse_targets(full_targets, *size)
-        whole_blocks = set(indices_below(full_blocks, size[0]) if full_blocks.strip() else [])
+        named = heads_named(model, full_targets)
+        count = len(head_counts(model))
+        whole_blocks = set(indices_below(full_blocks, count) if full_blocks.strip() else [])
         whole_blocks -= {block for block, _ in named}
         with_qk = named + [(block, head) for block, head in captured if block in whole_blocks]
-    with_v = parse_targets(qkv_targets, *size) if capture_qkv else []
+    with_v = heads_named(model, qkv_targets) if capture_qkv else []
+    kept = with_qk + with_v
     options = {
         "streams": streams,
-        "blocks": _widened(blocks, (block for block, _ in with_qk + with_v)),
-        "heads": _widened(heads, (head for _, head in with_qk + with_v)),
+        "blocks": _widened(blocks, (block for block, _ in captured), (block for block, _ in kept)),
+        "heads": _widened(heads, (head for _, head in captured), (head for _, head in kept)),
         "steps": capture_steps.strip() or "all",
         "keep_qk": targets_text("full_targets", with_qk),
         "keep_qkv": targets_text("qkv_targets", with_v),
@@ -106,7 +117,7 @@ def capture(
     blocks: Annotated[str, text("all", _HEADS_HELP)],
     heads: Annotated[str, text("all", _HEADS_HELP)],
     steps: Annotated[str, text("all", _STEPS_HELP)],
-    passes: Annotated[str, text("cond", "all, or any of cond, uncond, perturbed, isolated.")],
+    passes: Annotated[str, text("cond", PASSES_HELP)],
     sample: Annotated[
         int, whole(0, 0, 65536, "Queries a head: 256 is fast, with error bars. 0 is exact.")
     ],
@@ -122,18 +133,22 @@ def capture(
     ],
     store_name: StoreName,
     *,
+    audit: Annotated[
+        int, whole(0, 0, 4096, "For the node Audit: the queries to check a head, such as 64.")
+    ],
+    keep_output: Annotated[str, text("", f"For Patch Heads. {TARGETS_HELP}", multiline=True)],
     node_id: NodeId,
 ) -> tuple[Any, str]:
     """Records any streams and passes, audio and cross-modal ones too, exactly or from a sample."""
-    model_size(model)
     lists = {"streams": streams, "blocks": blocks, "heads": heads, "steps": steps, "passes": passes}
     options: dict[str, Any] = {name: value for name, value in lists.items() if value.strip()}
     options |= {"sample": sample or None, "maps": maps, "keep_qk": keep_qk, "keep_qkv": keep_qkv}
+    options["keep_output"] = keep_output
     if probes := parse_words(words):
         options["probes"] = {
-            "video_text": {name: _core.IndexList(keys, "token") for name, keys in probes.items()}
+            "text": {name: _core.IndexList(keys, "token") for name, keys in probes.items()}
         }
-    return _with_capture(model, store_name, node_id, options)
+    return _with_capture(model, store_name, node_id, options, audit=audit)
 
 
 def _video_of(latent: dict[str, Any]) -> Any:

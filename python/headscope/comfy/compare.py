@@ -4,8 +4,9 @@ from typing import Annotated
 
 from torch import Tensor
 
-from .._rankings import candidates, compare
+from .._analysis.rankings import candidates, compare
 from ._inputs import (
+    MOST_HEADS,
     AttnType,
     CellSize,
     GuidancePass,
@@ -39,7 +40,7 @@ def compare_runs(
         str, choice("diverging coolwarm viridis inferno", "diverging has black at 0.")
     ],
     cell_size: CellSize,
-    top_k: Annotated[int, whole(15, 1, 1536, "How many heads to list.")],
+    top_k: Annotated[int, whole(15, 1, MOST_HEADS, "How many heads to list.")],
     norm_percentile: Annotated[float, number(0.98, 0.5, 1, "Where the colours end.", step=0.01)],
     diff_mode: Annotated[
         str,
@@ -75,9 +76,9 @@ def head_candidates(
         str, text("temporal,frame_dist_mean_norm,frame_dist_std_norm", "Names, split by commas.")
     ],
     step_idx: MeanStep,
-    top_k: Annotated[int, whole(12, 1, 1536, "How many candidates.")],
+    top_k: Annotated[int, whole(12, 1, MOST_HEADS, "How many candidates.")],
     control_mode: Annotated[str, choice("lowest_score random", "How the controls are chosen.")],
-    control_k: Annotated[int, whole(12, 0, 1536, "How many controls.")],
+    control_k: Annotated[int, whole(12, 0, MOST_HEADS, "How many controls.")],
     seed: Annotated[int, whole(0, 0, 2**31 - 1, "For random controls.")],
     *,
     stream: Stream,

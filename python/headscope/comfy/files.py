@@ -3,21 +3,25 @@
 A writer is never cached, which would leave another queue's file in place.
 """
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 from .. import _core
+from .._analysis.toolkit import import_toolkit
+from .._base.options import fill
 from .._core import Error
-from .._edits import save_recipe, wrap_edit
-from .._run import Run, load
-from .._run import merge as merge_runs
-from .._toolkit import import_toolkit
+from .._steer.edits import Edit
+from .._steer.recipes import save_recipe, wrap_edit
+from .._store.run import Run, load
+from .._store.run import merge as merge_runs
 from ._comfyui import confined, file_version, path_to_read, path_to_write
 from ._inputs import TARGETS_HELP, Frames, Model, Store
-from ._nodes import choice, never_cached, node, switch, text
+from ._nodes import choice, never_cached, node, switch, text, whole
 from ._ordering import DEFAULT_STORE
-from ._patch import patch_of, patched
+from ._patch import SamplerStart, patch_of, patched
 from ._stores import STORES
+from .steer import matching_stage
 
 _SAVED = {"saved_path": "STRING"}
 _IN_OUTPUT = "A name in ComfyUI's output folder."
@@ -126,11 +130,33 @@ def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_O
     version=lambda widgets: file_version(widgets.get("file_name"), ".json"),
 )
 def apply_recipe(
-    model: Model, file_name: Annotated[str, text("recipe.json", _IN_EITHER)]
+    model: Model,
+    file_name: Annotated[str, text("recipe.json", _IN_EITHER)],
+    *,
+    stage: Annotated[
+        int,
+        whole(
+            0, 0, 255, "Which of the recipe's stages this model runs: 1 for Wan's second expert."
+        ),
+    ],
 ) -> tuple[Any, str]:
     """Applies the edits of a recipe, from Save Recipe or from Python."""
-    natives = _core.load_recipe(
-        path_to_read(file_name, ".json"), lambda source: confined(Path(source))
-    )
-    edits = [wrap_edit(native) for native in natives]
-    return patched(model, edits=lambda _: edits), "\n".join(map(repr, edits))
+    path = path_to_read(file_name, ".json")
+    natives = _core.load_recipe(path, lambda source: confined(Path(source)))
+    listed = "\n".join(repr(wrap_edit(native)) for native in natives)
+    own = [one for one in natives if _core.IndexList(one.stages, "stage").contains(stage)]
+    if len(own) < len(natives):
+        logging.warning("Headscope: some edits of the recipe are not for stage %d", stage)
+
+    def edits(start: SamplerStart | None) -> list[Edit]:
+        return [_for_sampler(native, start) for native in own]
+
+    return patched(model, edits=edits), listed
+
+
+def _for_sampler(native: _core.Edit, start: SamplerStart | None) -> Edit:
+    """A sampler call is stage 0 to its edits, and borrows from the stage most like it."""
+    edit = fill(_core.Edit(native), stages="all")
+    if edit.source is not None and edit.source_stage is None:
+        edit.source_stage = matching_stage(Run(edit.source), start, edit.source_step)
+    return wrap_edit(edit)

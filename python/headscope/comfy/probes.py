@@ -1,21 +1,33 @@
 """Nodes that ask one question of a run: about a word, a point or a region."""
 
-import itertools
 import re
 from typing import Annotated, Any
 
 from torch import Tensor
 
 from .. import plot
+from .._analysis.probes import Maps, point_probe, region_probe, word_maps
+from .._analysis.words import word_tokens
+from .._base.options import index_text
 from .._core import Error
-from .._options import index_text
-from .._probes import Maps, point_probe, region_probe, word_maps
-from .._words import word_tokens
-from ._inputs import FRAMES, STREAMS, TARGETS_HELP, Frames, MeanStep, Stage, Store, image_of, where
+from ._inputs import (
+    FRAMES,
+    STREAMS,
+    TARGETS_HELP,
+    Frames,
+    MeanStep,
+    Stage,
+    Store,
+    image_of,
+    masks_in,
+    where,
+)
 from ._nodes import choice, node, number, socket, switch, text, whole
 from ._stores import STORES, store_version
+from ._tokenizer import ClipTokenizer
 
 _VERSION = store_version("store_handle")
+_BETWEEN_WORDS = "[,;|\n\uff0c\uff1b\uff5c\u3001\uff64]"  # Full-width ones too.
 _OUTPUTS = {"image": "IMAGE", "peaks": "STRING"}
 
 Heads = Annotated[str, text("all", TARGETS_HELP, multiline=True)]
@@ -27,37 +39,17 @@ MeanHeads = Annotated[bool, switch(True, "Show the mean of the heads, and not ea
 
 def parse_words(words: str) -> dict[str, str]:
     """From "fox=2 | snow=5-6"."""
-    entries = [entry.strip() for entry in re.split(r"[|;\n]", words) if entry.strip()]
-    if not all(re.fullmatch(r"(.+=)?[\d,\s-]+", entry) for entry in entries):
-        raise Error(
-            f"cannot read the words '{words[:80]}'; write fox=2 | snow=5-6, or link Find Words"
-        )
-    return {
-        entry.rpartition("=")[0].strip() or entry: entry.rpartition("=")[2] for entry in entries
-    }
-
-
-class _ClipTokenizer:
-    """Says where a text encoder's tokens lie, by tokenizing ever longer starts of the text."""
-
-    def __init__(self, clip: Any) -> None:
-        self._clip = clip
-
-    def _tokens(self, prompt: str) -> list[Any]:
-        padding = 0
-        [weighted, *_] = next(iter(self._clip.tokenize(prompt).values()))
-        return [token for token, *_ in weighted if token != padding]
-
-    def __call__(
-        self, prompt: str, return_offsets_mapping: bool
-    ) -> dict[str, list[tuple[int, int]]]:
-        tokens = self._tokens(prompt)
-        spans: list[tuple[int, int]] = []
-        for start, end in [(0, 0), *(word.span() for word in re.finditer(r"\w+|\S", prompt))]:
-            pairs = zip(tokens, self._tokens(prompt[:end]), strict=False)
-            count = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-            spans += [(start, end)] * (count - len(spans))
-        return {"offset_mapping": spans}
+    parsed: dict[str, str] = {}
+    for entry in filter(str.strip, re.split(r"[|;\n\uff5c\uff1b]", words)):
+        *_, word, tokens = ["", *re.split(r"[=\uff1d](?=[^=\uff1d]*$)", entry)]
+        if not re.search(r"\d", tokens) or re.search(r"[A-Za-z]", tokens):
+            raise Error(
+                f"cannot read the word '{entry.strip()[:60]}'; write fox=2 | snow=5-6, or link "
+                "Find Words"
+            )
+        name = word.strip() or entry.strip()
+        parsed[name] = f"{parsed[name]},{tokens}" if name in parsed else tokens.strip()
+    return parsed
 
 
 @node("HeadscopeFindWords", "Find Words", {"words": "STRING"})
@@ -67,8 +59,8 @@ def find_words(
     words: Annotated[str, text("", "Words or phrases of it, split by commas. Blank is all.")],
 ) -> str:
     """The text tokens of a prompt's words, for Capture and Word Maps."""
-    wanted = [word.strip() for word in words.split(",") if word.strip()]
-    found = word_tokens(prompt, _ClipTokenizer(clip), wanted or None)
+    wanted = [word.strip() for word in re.split(_BETWEEN_WORDS, words) if word.strip()]
+    found = word_tokens(prompt, ClipTokenizer(clip), wanted or None)
     return " | ".join(f"{word}={index_text('tokens', tokens)}" for word, tokens in found.items())
 
 
@@ -99,8 +91,12 @@ def words_in_video(
 def point(
     store_handle: Store,
     frame: Annotated[int, whole(0, 0, 1023, "The latent frame.")],
-    row: Annotated[int, whole(0, 0, 1023, "In tokens of 32 pixels.")],
-    column: Annotated[int, whole(0, 0, 1023, "In tokens of 32 pixels.")],
+    row: Annotated[
+        int, whole(0, 0, 1023, "In tokens, which have 32 pixels in LTX-2 and 16 in Wan.")
+    ],
+    column: Annotated[
+        int, whole(0, 0, 1023, "In tokens, which have 32 pixels in LTX-2 and 16 in Wan.")
+    ],
     targets: Heads,
     stream: Annotated[str, choice("video_self video_text audio_to_video", "Which attention.")],
     step_idx: MeanStep,
@@ -130,7 +126,7 @@ def region(
 ) -> tuple[Tensor, str]:
     """The audio moments that a part of the video attends to, from kept audio_to_video heads."""
     chosen = where("audio_to_video", step_idx, stage=stage) | {"targets": targets}
-    masks = list(mask.reshape(-1, *mask.shape[-2:]))
+    masks = masks_in(mask)
     return _shown(
         region_probe(STORES.get(store_handle).run(), masks, mean_heads=mean_heads, **chosen),
         "all",

@@ -6,14 +6,27 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from .. import _core
-from .._edits import STG, Edit, Freeze, Scale, Skip, Transfer
-from .._options import parse_targets
-from .._run import Run
+from .._core import Error
+from .._steer.edits import STG, Edit, Freeze, Patch, Scale, Skip, Transfer
+from .._store.run import Run
 from ..guidance import KeepMask
-from ._inputs import STREAMS, TARGETS_HELP, AttnType, Model, NodeId, Store, Stream, image_of
+from ._inputs import (
+    PASSES_HELP,
+    STREAMS,
+    TARGETS_HELP,
+    AttnType,
+    Model,
+    NodeId,
+    Store,
+    Stream,
+    image_of,
+    in_any_model,
+    masks_in,
+)
+from ._model import has_cross_attention, head_counts, heads_named, idle_host
 from ._nodes import choice, node, number, socket, switch, text, whole
-from ._patch import SamplerStart, model_size, patched
-from ._stores import STORES, source_version
+from ._patch import SamplerStart, patched
+from ._stores import STORES, Handle, source_version
 
 _STEERED = {"steered_model": "MODEL"}
 _OFF_HELP = f"{TARGETS_HELP} Blank changes nothing."
@@ -26,24 +39,25 @@ ToStep = Annotated[int, whole(999, 0, 999, "The last step to edit.")]
 Zone = Annotated[
     Tensor | None, socket("MASK", "Edit only the queries inside this part of the video.")
 ]
-Passes = Annotated[str, text("all", "all, or any of cond, uncond, perturbed, isolated.")]
+Passes = Annotated[str, text("all", PASSES_HELP)]
 SkippedBlocks = Annotated[str, text("", "The blocks that skip it, such as 28 or all.")]
 
 
 def _scope(stream: str, first: int, last: int | str, zone: Tensor | None, passes: str) -> Any:
-    mask = None if zone is None else list(zone.reshape(-1, *zone.shape[-2:]))
+    mask = None if zone is None else masks_in(zone)
+    stream = in_any_model(stream)
     return {"stream": stream, "steps": f"{first}-{last}", "zone": mask, "passes": passes or "all"}
 
 
 def _is_blank(model: Any, targets: str) -> bool:
-    return not parse_targets(targets, *model_size(model))
+    return not heads_named(model, targets)
 
 
 def _with_edits(model: Any, *edits: Edit, added_stg: float = 0) -> Any:
     return patched(model, edits=lambda _: edits, added_stg=added_stg)
 
 
-def _matching_stage(source: Run, start: SamplerStart | None, step: int | None) -> int | None:
+def matching_stage(source: Run, start: SamplerStart | None, step: int | None) -> int | None:
     """Each sampler call is on its own, so it takes the source's stage that began most like it."""
     stages = source.info["stages"]
     if start is None or len(stages) == 1:
@@ -59,16 +73,25 @@ def _matching_stage(source: Run, start: SamplerStart | None, step: int | None) -
     return min(fitting, key=lambda stage: abs(first_sigmas[stage] - start.sigma), default=None)
 
 
+def source_of(store: str) -> Handle:
+    if (handle := STORES.find(STORES.source(store))) is not None:
+        return handle
+    where = f"the store '{store.strip()}' is empty" if store.strip() else "no run has been captured"
+    raise Error(
+        f"this edit needs a source run, and {where}. Link the handle of an earlier sampler's "
+        "Collect Run here, or that of a Store Load"
+    )
+
+
 def _with_source(
     model: Any, store: str, step: int | None, make: Callable[[Run, int | None], Edit]
 ) -> Any:
-    handle = STORES.get(STORES.source(store))
+    handle = source_of(store)
 
     def edits(start: SamplerStart | None) -> list[Edit]:
         source = handle.run()
-        return [make(source, _matching_stage(source, start, step))]
+        return [make(source, matching_stage(source, start, step))]
 
-    edits(None)  # A wrong option fails at this node, and not in the sampler.
     return patched(model, edits=edits)
 
 
@@ -168,12 +191,48 @@ def qkv_multiplier(
     node_id: NodeId,
 ) -> Any:
     """Sharpens, flattens, amplifies or switches off heads."""
-    chosen = {"sa": apply_sa, "ca": apply_ca, other_stream: other_stream != "none"}
+    if apply_sa and not has_cross_attention(model):  # The text lies in the self-attention.
+        apply_ca = False
+    chosen = {"sa": apply_sa, "ca": apply_ca}
+    if other_stream != "none":
+        chosen[in_any_model(other_stream)] = True
     streams = ",".join(name for name, wanted in chosen.items() if wanted)
     if not streams or _is_blank(model, targets):
         return model.clone()
     scope = _scope(streams, from_step, to_step, zone, passes)
     return _with_edits(model, Scale(targets, qk=qk_mult, vo=vo_mult, **scope))
+
+
+@node("HeadscopePatch", "Patch Heads", _STEERED, version=source_version("store_handle"))
+def patch_heads(
+    model: Model,
+    targets: Targets,
+    source: Annotated[
+        str,
+        choice("mean store", "Each head's mean output, or its output in a run with keep_output."),
+    ],
+    stream: Annotated[str, choice(STREAMS, "Whose heads these are.")],
+    blend: Blend,
+    from_step: FromStep,
+    to_step: ToStep,
+    store_handle: Store,
+    *,
+    zone: Zone,
+    node_id: NodeId,
+) -> Any:
+    """Replaces heads' outputs by their mean, or by those of a captured run."""
+    if _is_blank(model, targets):
+        return model.clone()
+    # A source's passes are those that it recorded.
+    options = _scope(stream, from_step, to_step, zone, "all") | {"passes": None, "blend": blend}
+    if source == "mean":
+        return _with_edits(model, Patch(targets, "mean", **options))
+    return _with_source(
+        model,
+        store_handle,
+        None,
+        lambda run, stage: Patch(targets, run, source_stage=stage, **options),
+    )
 
 
 @node("HeadscopeSkip", "Skip Heads", _STEERED)
@@ -205,13 +264,18 @@ def stg_by_head(
     stream: Annotated[str, choice(_SKIPPED_STREAMS.split()[:3], "The self-attention to perturb.")],
     scale: Annotated[
         float,
-        number(1, 0, 10, "Adds a pass with this scale. Give 0 if the guider has its own STG."),
+        number(
+            1, 0, 10, "Adds a pass with this scale. 0 takes over the STG that the workflow has."
+        ),
     ],
 ) -> Any:
     """Guides away from a pass that skips only these heads."""
     if _is_blank(model, targets):
         return model.clone()
-    return _with_edits(model, STG(targets, stream=stream), added_stg=scale)
+    # A saved recipe keeps the scale, unless it is for LTX-2, whose pipelines have their own.
+    kept_scale = scale if scale and idle_host(model).family is not None else None
+    edit = STG(targets, stream=in_any_model(stream), scale=kept_scale)
+    return _with_edits(model, edit, added_stg=scale)
 
 
 @node("HeadscopeKeepMask", "Keep-Mask", {**_STEERED, "keep_mask": "IMAGE"})
@@ -230,9 +294,9 @@ def keep_mask(
         "audio_to_video": audio_to_video,
         "video_to_audio": video_to_audio,
     }
-    picture = KeepMask([skipped], model_size(model)[0]).plot()
+    picture = KeepMask([skipped], len(head_counts(model))).plot()
     edits: list[Edit] = [
-        Skip(f"{blocks}:all", stream=stream, passes=passes or "all")
+        Skip(f"{blocks}:all", stream=in_any_model(stream), passes=passes or "all")
         for stream, blocks in skipped.items()
         if blocks.strip()
     ]

@@ -7,20 +7,38 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from .. import _core
-from .._choice import warn_of
-from .._clips import zone_mask_of
+from .._analysis.selection import warn_of
+from .._base.options import fill
+from .._base.segments import GivenLayout
 from .._core import Error
-from .._edits import Edits, native_edits, wrap_edit
-from .._options import fill
+from .._families.layout import comfy_grid
+from .._steer.recipes import Edits, flat_edits
 from .._sweep import SweepRanking, edit_maker
-from .._sweep.outcomes import Outcome, Output, Scoring
+from .._sweep.forward_log import ForwardLog
+from .._sweep.outcomes import Outcome, Output
 from .._sweep.peers import Peers
-from .._sweep.trials import Experiment, ProgressLine
-from ._comfyui import module, path_to_write
-from ._inputs import TARGETS_HELP, AttnType, Model, NodeId, Store, image_of
-from ._nodes import choice, node, number, socket, switch, text, whole
-from ._patch import model_size, patched, without_captures
-from ._stores import STORES, source_version
+from .._sweep.trials import Experiment, MakeEdit, ProgressLine
+from ._comfyui import path_to_write
+from ._experiments import (
+    Cfg,
+    FirstSeed,
+    Latent,
+    Negative,
+    Positive,
+    Sampler,
+    Score,
+    ScoredZone,
+    Sigmas,
+    sampling_of,
+    scoring_of,
+    showing_progress,
+)
+from ._inputs import MOST_HEADS, TARGETS_HELP, AttnType, Model, NodeId, Store, image_of
+from ._model import head_counts, transformer_of
+from ._nodes import choice, node, switch, text, whole
+from ._patch import check_edits, patched, without_captures
+from ._stores import source_version
+from .steer import source_of
 
 
 @dataclasses.dataclass
@@ -30,18 +48,32 @@ class _Samplings:
     steps: int
 
     def head_counts(self) -> dict[int, int]:
-        blocks, heads = model_size(self.model)
-        return dict.fromkeys(range(blocks), heads)
+        return head_counts(self.model)
 
     def plain(self, seed: int) -> Outcome:
         return self.edited(seed, [])
 
     def edited(self, seed: int, edits: Edits) -> Outcome:
-        listed = [wrap_edit(native) for native in native_edits(edits)]
-        samples = self.sample(patched(self.model, edits=lambda _: listed), seed)
+        listed = list(flat_edits(edits))
+        log = ForwardLog(None, GivenLayout())
+        model = patched(self.model, edits=lambda _: listed, wrapper=lambda _: log)
+        samples = self.sample(model, seed)
         video = samples.unbind()[0] if samples.is_nested else samples
-        frames, rows, columns = video.shape[2:]
-        return Outcome([Output(video, _core.TokenLayout(frames, rows, columns, 0, 0))], self.steps)
+        # A forward's own grid may be that of a context window, or lack the guides.
+        grid = _core.TokenLayout(*comfy_grid(transformer_of(model), video.shape), 0, 0)
+        if log.grid is not None:
+            grid.compression = log.grid.compression
+        return Outcome([Output(video if video.ndim == 5 else video[:, :, None], grid)], self.steps)
+
+
+def _check_trials(samplings: _Samplings, options: _core.SweepOptions, make_edit: MakeEdit) -> None:
+    """Before any sampling, since a source must hold the controls as well as the candidates."""
+    trials = _core.Sweep(options, samplings.head_counts()).pending()
+    heads = dict.fromkeys(trial.heads for trial in trials if trial.heads)
+    try:
+        check_edits(samplings.model, make_edit(" | ".join(heads)))
+    except Error as error:
+        raise Error(f"for the candidates and their controls, {error}") from None
 
 
 @node(
@@ -52,75 +84,59 @@ class _Samplings:
 )
 def sweep_heads(
     model: Model,
-    positive: Annotated[Any, socket("CONDITIONING", "The prompt.")],
-    negative: Annotated[Any, socket("CONDITIONING", "The negative prompt.")],
-    sampler: Annotated[Any, socket("SAMPLER", "From KSamplerSelect.")],
-    sigmas: Annotated[Tensor, socket("SIGMAS", "From a scheduler. Fewer steps sweep faster.")],
-    latent: Annotated[dict[str, Any], socket("LATENT", "The latent to denoise.")],
-    cfg: Annotated[float, number(3, 0, 100, "The guidance scale.", step=0.1)],
+    positive: Positive,
+    negative: Negative,
+    sampler: Sampler,
+    sigmas: Sigmas,
+    latent: Latent,
+    cfg: Cfg,
     targets: Annotated[str, text("24:8,12", f"The candidates. {TARGETS_HELP}", multiline=True)],
     attn_type: AttnType,
-    edit: Annotated[str, choice("ablate freeze transfer", "What is done to each in turn.")],
-    score: Annotated[str, choice("overall motion inside outside", "Which change ranks them.")],
-    first_seed: Annotated[int, whole(0, 0, 2**62, "The others follow it.")],
+    edit: Annotated[
+        str,
+        choice(
+            "ablate freeze transfer mean patch",
+            "What is done to each in turn. mean and patch are as in Patch Heads.",
+        ),
+    ],
+    score: Score,
+    first_seed: FirstSeed,
     seeds: Annotated[int, whole(3, 1, 64, "Every head and its control is sampled this often.")],
-    top_k: Annotated[int, whole(4, 1, 1536, "How many heads best_targets lists.")],
+    top_k: Annotated[int, whole(4, 1, MOST_HEADS, "How many heads best_targets lists.")],
     *,
     together: Annotated[bool, switch(False, "Edit all the candidates at once, as one group.")],
-    zone: Annotated[Tensor | None, socket("MASK", "For the scores inside and outside.")],
+    zone: ScoredZone,
     source_step: Annotated[int, whole(0, 0, 255, "The step that a freeze holds.")],
     store_handle: Store,
     journal: Annotated[str, text("", "A file that keeps finished trials, to resume from.")],
     node_id: NodeId,
 ) -> tuple[Tensor, str, str]:
     """Samples with each candidate edited in turn, and ranks them against control heads."""
-    if score in ("inside", "outside") and zone is None:
-        raise Error(f"the score {score} needs a zone")
+    scoring = scoring_of(score, zone, "bcfhw")
     options = fill(
         _core.SweepOptions(),
         targets=None if together else targets,
         groups=[targets] if together else None,
         seeds=list(range(first_seed, first_seed + seeds)),
         score=score,
-        journal=path_to_write(journal, ".jsonl") if journal.strip() else None,
     )
     edit_options: dict[str, Any] = {"stream": attn_type}
     if edit == "freeze":
+        if source_step >= len(sigmas) - 2:
+            raise Error(
+                f"source_step={source_step} leaves no step to freeze; the last is {len(sigmas) - 2}"
+            )
         edit_options["source_step"] = source_step
-    if edit == "transfer":
-        edit_options["source"] = STORES.get(STORES.source(store_handle)).run()
+    if edit in ("transfer", "patch"):
+        edit_options["source"] = source_of(store_handle).run()
 
-    def sample(edited: Any, seed: int) -> Any:
-        sampling = module("comfy.sample")
-        noise = sampling.prepare_noise(latent["samples"], seed)
-        return sampling.sample_custom(
-            edited,
-            noise,
-            cfg,
-            sampler,
-            sigmas,
-            positive,
-            negative,
-            latent["samples"],
-            noise_mask=latent.get("noise_mask"),
-            seed=seed,
-        )
-
-    bar, line = module("comfy.utils").ProgressBar(100), ProgressLine()
-
-    def show_progress(done: int, total: int) -> None:
-        module("comfy.model_management").throw_exception_if_processing_interrupted()
-        bar.update_absolute(100 * done // max(total, 1))
-        line(done, total)
-
-    masks = None if zone is None else list(zone.reshape(-1, *zone.shape[-2:]))
-    experiment = Experiment(
-        _Samplings(without_captures(model), sample, len(sigmas) - 1),
-        edit_maker(edit, edit_options),
-        Scoring(None if masks is None else zone_mask_of(masks, 0.5, False, True, None)),
-        Peers(shard=False),
-        show_progress,
-    )
+    sample = sampling_of(positive, negative, sampler, sigmas, latent, cfg)
+    samplings = _Samplings(without_captures(model), sample, len(sigmas) - 1)
+    make_edit = edit_maker("patch" if edit == "mean" else edit, edit_options)
+    _check_trials(samplings, options, make_edit)
+    options.journal = path_to_write(journal, ".jsonl") if journal.strip() else None
+    progress = showing_progress(ProgressLine())
+    experiment = Experiment(samplings, make_edit, scoring, Peers(shard=False), progress)
     result = experiment.run(options, [])
     warn_of(result.remarks.notes)
     ranking = SweepRanking(result)

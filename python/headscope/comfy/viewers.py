@@ -6,11 +6,12 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from .. import _core, plot
-from .._choice import Heads
-from .._probes import Maps, point_probe, word_maps
-from .._rankings import zone
-from .._run import Run
+from .._analysis.probes import Maps, point_probe, word_maps
+from .._analysis.rankings import zone
+from .._analysis.selection import Heads
+from .._store.run import Run
 from ._inputs import (
+    STREAMS,
     AttnType,
     Block,
     CellSize,
@@ -24,6 +25,7 @@ from ._inputs import (
     among_held,
     held,
     image_of,
+    masks_in,
     where,
 )
 from ._nodes import choice, node, number, socket, switch, text, whole
@@ -126,10 +128,7 @@ def key_map(
     *,
     stream: Annotated[
         str,
-        choice(
-            "video_self video_text audio_self audio_text audio_to_video video_to_audio",
-            "Which attention.",
-        ),
+        choice(STREAMS, "Which attention."),
     ],
     guidance_pass: GuidancePass,
     stage: Stage,
@@ -294,7 +293,7 @@ def zone_analysis(
         query_mode = "query_mass"
     ranking = zone(
         STORES.get(store_handle).run(),
-        list(zone_mask.reshape(-1, *zone_mask.shape[-2:])),
+        masks_in(zone_mask),
         query_mode,
         threshold=min(mask_threshold, 0.999),  # The library wants a cover above it.
         aggregate_time=aggregate_time,

@@ -5,6 +5,8 @@ import re
 
 from torch import nn
 
+from .._core import BlockKind, BlockList, Stream
+
 CONTEXT_NAMES = ("context", "encoder_hidden_states", "key_value_states", "memory")
 """Arguments that give a cross-attention its keys."""
 
@@ -53,6 +55,18 @@ class Blocks:
     def path(self, module: nn.Module) -> str:
         return self._paths[module] or "the model"
 
+    def lists(self) -> list[BlockList]:
+        """Those lists of layers that have just one block in each layer."""
+        numbers: dict[nn.Module, list[int]] = {}
+        for module, number in self._numbers.items():
+            if (layer := self._layer(module)) is not None:
+                numbers.setdefault(self._parents[layer], []).append(number)
+        return [
+            BlockList(self._paths[layers], own[0], len(own), BlockKind.main)
+            for layers, own in numbers.items()
+            if own == list(range(own[0], own[0] + len(layers._modules)))
+        ]
+
     def known_number(self, module: nn.Module) -> int | None:
         """None unless the module is taken for an attention."""
         return self._numbers.get(module)
@@ -74,7 +88,11 @@ class Blocks:
             self._renumber()
         return self.number(module)
 
-    def is_cross(self, module: nn.Module) -> bool:
+    def stream_of(self, module: nn.Module) -> Stream:
+        """As far as the module says. Its calls may yet show a cross-attention."""
+        return Stream.cross if self._is_cross(module) else Stream.self
+
+    def _is_cross(self, module: nn.Module) -> bool:
         """Whether the module says that it is a cross-attention. Equal token counts cannot."""
         # Its parent may be a wrapper that bears the name. Classes do not tell: many a
         # self-attention is an instance of "CrossAttention".
@@ -121,9 +139,11 @@ class Blocks:
         for i, module in enumerate(modules):
             same_layer = i > 0 and layers[i] is layers[i - 1]
             if layers[i] is None:
-                is_pair = same_layer and self.is_cross(module) and not self.is_cross(modules[i - 1])
+                is_pair = (
+                    same_layer and self._is_cross(module) and not self._is_cross(modules[i - 1])
+                )
             else:
-                can_cross = self.is_cross(module) or _takes_context(module)
+                can_cross = self._is_cross(module) or _takes_context(module)
                 is_pair = same_layer and layers.count(layers[i]) == 2 and can_cross
             if not (is_pair and self._pairs_share):
                 block += 1

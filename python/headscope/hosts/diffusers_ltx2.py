@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from .. import _core
-from .._call import KEEP_MASK_WARNING, looks_like_keep_mask
+from .._base.call import KEEP_MASK_WARNING, looks_like_keep_mask
+from .._base.options import fill
 from .._core import Modality, Pass
-from .._options import fill
+from .._hooks.events import GuidanceFault
 from .hooked import Visit
 from .ltx2 import CROSS_MODAL_STREAMS, Ltx2Host, call_sizes, grid_from_positions, with_appended
 from .sampler import has_twin_halves
@@ -19,6 +20,12 @@ _TEXTS = ("encoder_hidden_states", "audio_encoder_hidden_states")
 
 _HARDEST_SOFT_WEIGHT = 0.999
 """diffusers gives this weight a bias of -10, and lower ones more: they all but vanish."""
+
+_HARDENED_MASK = (
+    "A soft attention mask acted as a hard one: diffusers turns a weight w into the bias "
+    "(1 - w) * -10000, not ln w, so a weight of 0.5 acts as 0. Leave it out, and steer with "
+    "hs.Reference."
+)
 
 
 def _guider_of(pipeline: Any, prefix: str) -> _core.Guider | None:
@@ -43,15 +50,26 @@ class DiffusersLtx2Host(Ltx2Host):
 
         forward = self.sampler.begin_forward()
         audio = _core.TokenLayout(arguments[_AUDIO].shape[1], 1, 1, 0, 0)
-        forward.layouts = _core.Stage(self._video_layout(arguments), audio)
+        if (video := self._video_layout(arguments)) is not None:
+            video.compression = _core.Compression(1, self._config.vae_scale_factors[0], 0, 32)
+        forward.layouts = _core.Stage(video, audio)
+        self._tell_time(forward, arguments)
         forward.passes = self._passes(arguments, forward.passes)
         forward.guiders = [_guider_of(self.sampler.pipeline, prefix) for prefix in ("", "audio_")]
         # With conditioning, `timestep` is per token and lower on the conditioned ones.
         timestep = arguments["timestep"] if arguments.get("sigma") is None else arguments["sigma"]
         forward.timestep = float(timestep.max())
         forward.sigma = float(timestep.max()) / self._config.timestep_scale_multiplier
-        self.announce(forward, arguments[_VIDEO], self.sampler.steps)
+        self.announce(forward, arguments[_VIDEO], self.sampler)
         self._note_faults(arguments)
+
+    def _tell_time(self, forward: _core.Forward, arguments: dict[str, Any]) -> None:
+        """A pipeline's own frame rate comes first, as it may give the model another."""
+        config = self._config
+        if forward.fps is None and isinstance(fps := arguments.get("fps", 24), int | float):
+            forward.fps = float(fps)
+        ticks_per_second = config.audio_sampling_rate / config.audio_hop_length
+        forward.audio_timing = _core.AudioTiming(ticks_per_second, 1, config.audio_scale_factor, 1)
 
     def _video_layout(self, arguments: dict[str, Any]) -> _core.TokenLayout | None:
         sizes: list[Any] = [arguments.get(name) for name in ("num_frames", "height", "width")]
@@ -85,23 +103,21 @@ class DiffusersLtx2Host(Ltx2Host):
 
     def _note_faults(self, arguments: dict[str, Any]) -> None:
         asks_for_stg = bool(arguments.get("spatio_temporal_guidance_blocks"))
-        if asks_for_stg and not self._config.perturbed_attn and not self.listener.replaces_stg():
-            self.listener.note(
-                "The model was built with perturbed_attn=False, so diffusers' own STG does "
-                "nothing. Build it with perturbed_attn=True, or steer with hs.STG."
+        if asks_for_stg and not self._config.perturbed_attn and not self.dispatcher.replaces_stg():
+            self.dispatcher.tell(
+                GuidanceFault(
+                    "The model was built with perturbed_attn=False, so diffusers' own STG does "
+                    "nothing. Build it with perturbed_attn=True, or steer with hs.STG."
+                )
             )
         weights = arguments.get("video_self_attention_mask")
-        if weights is None or not self.listener.records:
+        if weights is None or not self.dispatcher.records:
             return
         if looks_like_keep_mask(weights):
-            self.listener.warn(KEEP_MASK_WARNING)
+            self.dispatcher.warn(KEEP_MASK_WARNING)
         # Each reference token's weight is in the row of the first generated token.
         elif torch.any((weights[:, :1] > 0) & (weights[:, :1] < _HARDEST_SOFT_WEIGHT)):
-            self.listener.note(
-                "A soft attention mask acted as a hard one: diffusers turns a weight w into the "
-                "bias (1 - w) * -10000, not ln w, so a weight of 0.5 acts as 0. Leave it out, and "
-                "steer with hs.Reference."
-            )
+            self.dispatcher.tell(GuidanceFault(_HARDENED_MASK))
 
     def report_predictions(self, visit: Visit, output: Any) -> None:
         arguments = visit.arguments()

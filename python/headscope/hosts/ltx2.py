@@ -8,11 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from .. import _core
-from .._call import Call
+from .._base.call import Call
 from .._core import Modality, Pass, Stream
-from .base import Place, Site
+from .._hooks.calls import CallPosition, StreamBlock
+from .._hooks.events import Outlined, Skipped
+from .call_stack import SamplerState
 from .hooked import HookedHost, Visit
 from .sdpa import autocast_dtype
+from .slices import QuerySlices
 
 MODULE_NAMES = {
     Stream.video_self: "attn1",
@@ -90,7 +93,7 @@ class Ltx2Host(HookedHost):
     streams: tuple[Stream, ...] = tuple(MODULE_NAMES)
 
     def __init__(self, outer: nn.Module, model: nn.Module, transformer: Any) -> None:
-        self.sites: dict[nn.Module, Site] = {
+        self.sites: dict[nn.Module, StreamBlock] = {
             getattr(block, name): (stream, index)
             for index, block in enumerate(transformer.transformer_blocks)
             for stream, name in MODULE_NAMES.items()
@@ -99,16 +102,17 @@ class Ltx2Host(HookedHost):
         super().__init__(outer, model, self.sites)
         self.blocks = len(transformer.transformer_blocks)
         self.sizes: dict[Stream, Size] = {}
-        self.left_out: set[Site] = set()
+        self.left_out: set[StreamBlock] = set()
         self.forward = _core.Forward()
         self._read_keep: tuple[Tensor, list[bool]] | None = None
 
-    def announce(self, forward: _core.Forward, latents: Tensor, steps: int | None) -> None:
+    def announce(self, forward: _core.Forward, latents: Tensor, sampler: SamplerState) -> None:
         """Starts a forward whose `sizes` and `left_out` are set."""
         self.forward, self._read_keep = forward, None
-        self.listener.begin_forward(forward)
+        forward.steps = sampler.steps
+        self.dispatcher.begin_forward(forward, sampler.labelled_by)
         dtype = autocast_dtype(latents)
-        self.listener.outline(lambda: self._outline(self.sizes, dtype, steps))
+        self.dispatcher.tell(Outlined(lambda: self._outline(self.sizes, dtype, sampler.steps)))
 
     def structure(self) -> _core.StageOutline:
         return self._outline(dict.fromkeys(self.streams, (1, 1, 1)), torch.float32, None)
@@ -116,25 +120,32 @@ class Ltx2Host(HookedHost):
     def _outline(
         self, sizes: dict[Stream, Size], dtype: torch.dtype, steps: int | None
     ) -> _core.StageOutline:
-        calls = []
-        module: Any
-        for module, (stream, block) in self.sites.items():
-            if stream not in sizes:
-                continue
-            batch, queries, keys = sizes[stream]
-            heads = (module.heads, getattr(module, "head_dim", None) or module.dim_head)
-            q, k = (
-                torch.empty(batch, tokens, *heads, dtype=dtype, device="meta")
-                for tokens in (queries, keys)
-            )
-            calls.append(Place(stream, block).shape([Call(q, k, k)]))
+        calls = [
+            CallPosition(*site).shape([self.blank_call(module, sizes[site[0]], dtype)])
+            for module, site in self.sites.items()
+            if site[0] in sizes
+        ]
+        return _core.StageOutline(self.blocks, calls, steps, self.later_passes())
+
+    @staticmethod
+    def blank_call(module: Any, size: Size, dtype: torch.dtype) -> Call:
+        """The shapes of a module's call, with no values."""
+        batch, queries, keys = size
+        heads = (module.heads, getattr(module, "head_dim", None) or module.dim_head)
+        q, k = (
+            torch.empty(batch, tokens, *heads, dtype=dtype, device="meta")
+            for tokens in (queries, keys)
+        )
+        return Call(q, k, k)
+
+    def later_passes(self) -> list[Pass]:
+        """Those of the step's other forwards, as far as they are known."""
         guiders = [guider for guider in self.forward.guiders if guider is not None]
-        later = [
+        return [
             one
-            for one in (Pass.uncond, Pass.perturbed, Pass.isolated)
+            for one in Pass
             if one not in self.forward.passes and any(guider.weight(one) for guider in guiders)
         ]
-        return _core.StageOutline(self.blocks, calls, steps, later)
 
     def is_attention(self, module: nn.Module) -> bool:
         return module in self.sites
@@ -142,11 +153,17 @@ class Ltx2Host(HookedHost):
     def may_be_sliced(self, visit: Visit) -> bool:
         return visit.module in self.sites and self.sites[visit.module][0] in SELF_STREAMS
 
+    def is_wanted(self, visit: Visit) -> bool:
+        return visit.module in self.sites and self.dispatcher.wants(self.sites[visit.module])
+
+    def hold_slices(self, visit: Visit) -> QuerySlices:
+        return QuerySlices(self.is_wanted(visit), trusts_keys=True)
+
     def begin_visit(self, visit: Visit) -> None:
-        if self.may_be_sliced(visit) and self.listener.replaces_stg():
+        if self.may_be_sliced(visit) and self.dispatcher.replaces_stg():
             for name, plain in (("perturbation_mask", None), ("all_perturbed", False)):
                 if name in visit.kwargs:
-                    visit.kwargs[name] = plain
+                    visit.overrides[name] = plain
 
     def _is_own(self, visit: Visit, call: Call, queries: int) -> bool:
         """Whether a call that reaches this many queries can be the module's own attention."""
@@ -154,7 +171,7 @@ class Ltx2Host(HookedHost):
         shape = (call.q.shape[0], call.k.shape[1], call.q.shape[2])
         return shape == (batch, keys, visit.module.heads) and queries <= all_queries
 
-    def locate(self, visit: Visit, call: Call) -> Place | None:
+    def locate(self, visit: Visit, call: Call) -> CallPosition | None:
         first, count = visit.queries_edited, call.q.shape[1]
         if visit.module not in self.sites or not self._is_own(visit, call, first + count):
             return None
@@ -163,7 +180,7 @@ class Ltx2Host(HookedHost):
         if count < all_queries and not self.may_be_sliced(visit):
             return None
         visit.queries_edited += count
-        return Place(*site, first, all_queries)
+        return CallPosition(*site, first, all_queries)
 
     def attention(self, visit: Visit, slices: Sequence[Call]) -> None:
         if (site := self.sites.get(visit.module)) is None:
@@ -171,12 +188,16 @@ class Ltx2Host(HookedHost):
         queries = sum(call.q.shape[1] for call in slices)
         is_whole = queries == self.sizes[site[0]][1]
         if visit.sites or not is_whole or not self._is_own(visit, slices[0], queries):
-            self.listener.warn(
-                f"{site[0].name} makes attention calls besides its own; those are left out"
+            self.dispatcher.warn(
+                f"{self.name_of_caller(site)} makes attention calls besides its own; "
+                "those are left out"
             )
             return
         visit.sites.append(site)
-        self.listener.attention(Place(*site), slices, self.thrown_away(visit))
+        self.dispatcher.watch(CallPosition(*site), slices, self.thrown_away(visit))
+
+    def name_of_caller(self, site: StreamBlock) -> str:
+        return site[0].name
 
     def obeys_stg(self, module: nn.Module) -> bool:
         return True
@@ -195,13 +216,13 @@ class Ltx2Host(HookedHost):
         return self.pass_of_row(is_replaced.index(True)) if any(is_replaced) else None
 
     def end_visit(self, visit: Visit, output: Any) -> Any:
-        if visit.module is self.model and self.listener.records:
+        if visit.module is self.model and self.dispatcher.records:
             self.report_predictions(visit, output)
         if (site := self.sites.get(visit.module)) is None:
             return None
         if self.obeys_stg(visit.module) and bool(visit.kwargs.get("all_perturbed")):
             self.left_out.add(site)
-        return self.listener.edit_module(site, output) if site[0] in CROSS_MODAL_STREAMS else None
+        return None
 
     def report_predictions(self, visit: Visit, output: Any) -> None:
         raise NotImplementedError
@@ -214,11 +235,15 @@ class Ltx2Host(HookedHost):
         if layout is None or velocity.shape != latents.shape:
             return
         sigmas = sigmas.to(latents.device).reshape(len(sigmas) if sigmas.ndim else 1, -1, 1)
-        denoised = latents.detach().float() - sigmas * velocity.detach().float()
-        self.listener.prediction(modality, denoised[:, : layout.tokens - layout.extra_after])
+
+        def denoise() -> Tensor:
+            denoised = latents.float() - sigmas * velocity.float()
+            return denoised[:, : layout.tokens - layout.extra_after]
+
+        self.dispatcher.tell_prediction(modality, denoise)
 
     def end_forward(self) -> None:
         for site in self.left_out:
-            self.listener.skipped(site)
+            self.dispatcher.tell(Skipped(site))
         running = [site for site in self.sites.values() if site[0] in self.sizes]
-        self.listener.end_forward([site for site in running if site not in self.left_out])
+        self.dispatcher.end_forward([site for site in running if site not in self.left_out])

@@ -8,10 +8,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from .. import _core
-from .._call import Call
+from .._base.call import Call
 from .._core import Error, Modality, Pass, Stream
-from .base import Attend, Listener, Place, Site
-from .hooked import Visit, is_a
+from .._families import is_a
+from .._hooks.calls import Attend, CallPosition, StreamBlock
+from .._hooks.dispatcher import HookDispatcher
+from .checkpointing import RegionLog
+from .hooked import Visit
 from .ltx2 import (
     CROSS_MODAL_STREAMS,
     Ltx2Host,
@@ -73,6 +76,12 @@ def _grid_of(video: Any) -> tuple[int, int, int]:
     grid = grid_from_positions(video.positions)
     asked = stage_grid()
     return min(grid, asked) if asked is not None and asked[1:] == grid[1:] else grid
+
+
+def _frame_rate(positions: Tensor) -> float | None:
+    """Positions are in seconds, and may be rounded to 16 bits."""
+    first_frame_end = float(positions[0, 0, 0, 1])
+    return round(1 / first_frame_end, 1) if first_frame_end > 0 else None
 
 
 def _layouts(video: Any, audio: Any) -> _core.Stage:
@@ -141,8 +150,19 @@ class LtxCoreHost(Ltx2Host):
         return super().describe_model() | {"name": type(self._transformer).__name__}
 
     @contextlib.contextmanager
-    def attached(self, listener: Listener) -> Iterator[None]:
-        with super().attached(listener), contextlib.ExitStack() as stack:
+    def attached(self, dispatcher: HookDispatcher) -> Iterator[None]:
+        with super().attached(dispatcher), self._in_slots():
+            yield
+
+    @contextlib.contextmanager
+    def replaying(self, log: RegionLog) -> Iterator[None]:
+        is_in_slots = self in self._attached or self._replay is not None
+        with super().replaying(log), contextlib.nullcontext() if is_in_slots else self._in_slots():
+            yield
+
+    @contextlib.contextmanager
+    def _in_slots(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
             for module, site in self.sites.items():
                 slots = _innermost_slots(module)
                 originals = [getattr(owner, name) for owner, name in slots]
@@ -193,7 +213,9 @@ class LtxCoreHost(Ltx2Host):
         sigma = max(float(one.sigma.max()) for one in present)  # A frozen modality's is 0.
         forward = self._ltx_sampler.begin_forward(sigma, rows)
         forward.layouts = _layouts(video, audio)
-        self.announce(forward, present[0].latent, self._ltx_sampler.steps)
+        if forward.layouts.video is not None:
+            forward.fps = _frame_rate(video.positions)
+        self.announce(forward, present[0].latent, self._ltx_sampler)
 
     def thrown_away(self, visit: Visit) -> Pass | None:
         stream, block = self.sites[visit.module]
@@ -202,7 +224,7 @@ class LtxCoreHost(Ltx2Host):
         rows = (row for row, skips in enumerate(self._skips) if block in skips.get(stream, ()))
         return next(map(self.pass_of_row, rows), None)
 
-    def _run_slot(self, site: Site, originals: list[Any], *arguments: Any) -> Tensor:
+    def _run_slot(self, site: StreamBlock, originals: list[Any], *arguments: Any) -> Tensor:
         """`originals` are the module's callables: 1.2 has a second one, for masked calls."""
 
         def run(q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Tensor | None) -> Any:
@@ -216,6 +238,8 @@ class LtxCoreHost(Ltx2Host):
             return output
 
         own = split_heads(*arguments)
+        if self._replay is not None:
+            return self._replay.attend(own, attend).flatten(2)
         visit = self.present_visit()
         if visit is None or self.sites.get(visit.module) != site:
             return attend(own).flatten(2)
@@ -224,13 +248,13 @@ class LtxCoreHost(Ltx2Host):
     def _edit_and_report(self, visit: Visit, call: Call, attend: Attend) -> Tensor:
         site = self.sites[visit.module]
         if self._shard is None:
-            place = Place(*site)
-            call, output = self.listener.edit(place, call, attend)
+            position = CallPosition(*site)
+            call, output = self.run_call(position, call, attend)
         else:
             heads: Any = visit.module.heads
-            place, call, output = self._shard.run(self.listener, site, heads, call, attend)
+            position, call, output = self._shard.run(self, site, heads, call, attend)
         if call.q.shape[2] > 0:
-            self.listener.attention(place, [call], self.thrown_away(visit))
+            self.dispatcher.watch(position, [call], self.thrown_away(visit))
         return output
 
     def report_predictions(self, visit: Visit, output: Any) -> None:

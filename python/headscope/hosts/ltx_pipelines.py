@@ -6,9 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from .. import _core
-from .base import Listener
-from .hooked import Hook, is_a
+from .._families import is_a
+from .._hooks.dispatcher import HookDispatcher, Host
+from .._hooks.events import ModelDescribed
+from .hooked import Hook
 from .ltx2 import Ltx2Host
 from .ltx_core import LtxCoreHost
 from .ltx_sampler import LtxSampler
@@ -41,18 +42,22 @@ def _reporting_class(base: Any, adopt: Adopt) -> type:
     return type(base.__name__, (base,), {method.__name__: method})
 
 
-class LtxPipelineHost:
+class LtxPipelineHost(Host):
     """Attaches to a model only while it runs, so as never to keep its weights alive."""
 
     name = "ltx_core"
     streams = Ltx2Host.streams
-    _listener: Listener
+    _dispatcher: HookDispatcher
 
     def __init__(self, pipeline: object) -> None:
-        self.subject = pipeline
+        self._pipeline = pipeline
         self._sampler = LtxSampler()
         self._handles: list[Any] | None = None
         self._forward = contextlib.ExitStack()
+
+    @property
+    def subject(self) -> object:
+        return self._pipeline
 
     def watched(self) -> set[object]:
         return set(model_makers(self.subject))
@@ -60,12 +65,9 @@ class LtxPipelineHost:
     def describe_model(self) -> dict[str, Any]:
         return {"pipeline": type(self.subject).__name__}
 
-    def structure(self) -> _core.StageOutline | None:
-        return None
-
     @contextlib.contextmanager
-    def attached(self, listener: Listener) -> Iterator[None]:
-        self._listener, self._handles = listener, []
+    def attached(self, dispatcher: HookDispatcher) -> Iterator[None]:
+        self._dispatcher, self._handles = dispatcher, []
         with contextlib.ExitStack() as stack:
             stack.callback(self._detach)
             for maker in model_makers(self.subject):
@@ -92,5 +94,5 @@ class LtxPipelineHost:
     def _enter(self, model: nn.Module, args: object) -> None:
         self._forward.close()  # KeyboardInterrupt skips even the hooks that are always called.
         host = LtxCoreHost(model, self._sampler)
-        self._listener.describe(host.describe_model())
-        self._forward.enter_context(host.attached(self._listener))
+        self._dispatcher.tell(ModelDescribed(host.describe_model()))
+        self._forward.enter_context(host.attached(self._dispatcher))

@@ -1,18 +1,17 @@
 """Works out the stage, step and passes of an LTXModel's forward, which is told only its sigma."""
 
-import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _core
+from .._base.options import fill
 from .._core import Pass
-from .._options import fill
+from .call_stack import BY_TIMESTEPS, locals_with
 
 _STEP_NAMES = ("step_index", "step_idx")
 
@@ -31,19 +30,9 @@ def _equal(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     return all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in pairs)
 
 
-def _locals_with(*names: str) -> Iterator[dict[str, Any]]:
-    """Of the calls that have such a variable, innermost first. Reading a frame's locals keeps them
-    alive, so no other is read: a pipeline's frame holds a model that it means to free."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
-        if any(name in frame.f_code.co_varnames + frame.f_code.co_cellvars for name in names):
-            yield frame.f_locals
-        frame = frame.f_back
-
-
 def stage_grid() -> tuple[int, int, int] | None:
     """The grid that the calling pipeline's stage generates, if there is one."""
-    for names in _locals_with("video_tools"):
+    for names in locals_with("video_tools"):
         if (shape := getattr(names.get("video_tools"), "target_shape", None)) is not None:
             return shape.frames, shape.height, shape.width
     return None
@@ -60,7 +49,7 @@ class _Caller:
     """What the sampling loop and the denoiser on the call stack reveal."""
 
     def __init__(self) -> None:
-        frames = list(_locals_with(*_STEP_NAMES))
+        frames = list(locals_with(*_STEP_NAMES))
         loops = [names for names in frames if isinstance(names.get("sigmas"), Tensor)]
         self.schedule: list[float] = loops[-1]["sigmas"].tolist() if loops else []
         # At a midpoint, res2s gives its denoiser a schedule of its own, and step 0.
@@ -83,6 +72,7 @@ class LtxSampler:
 
     def __init__(self) -> None:
         self.steps: int | None = None
+        self.labelled_by = BY_TIMESTEPS
         self._calls = 0
         self._schedule: list[float] = []
         self._step = 0
@@ -95,6 +85,7 @@ class LtxSampler:
         forward = fill(_core.Forward(), sigma=sigma, timestep=sigma, step=caller.step)
         forward.guiders = caller.guiders
         self.steps = len(caller.schedule) - 1 if caller.schedule else None
+        self.labelled_by = BY_TIMESTEPS if caller.step is None else "the sampling loop"
         if caller.step is not None:
             if caller.schedule != self._schedule or caller.step < self._step:
                 self._calls += 1

@@ -12,9 +12,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._call import Call
+from .._base.call import Call
 from .._core import Stream
-from .base import Attend, Listener, Place, Site
+from .._hooks.calls import Attend, CallPosition, StreamBlock
+from .hooked import HookedHost
 
 _SPLIT_BY_HEADS = (Stream.video_self, Stream.video_to_audio)
 _SPLIT_BY_QUERIES = (Stream.video_text, Stream.audio_to_video)
@@ -27,22 +28,36 @@ class Shard:
         self._has_mask = video.attention_mask is not None
 
     def run(
-        self, listener: Listener, site: Site, heads: int, call: Call, attend: Attend
-    ) -> tuple[Place, Call, Tensor]:
+        self, host: HookedHost, site: StreamBlock, heads: int, call: Call, attend: Attend
+    ) -> tuple[CallPosition, Call, Tensor]:
         """The rank's own heads with all real tokens, for the record, and the call's output."""
         first_head = self._rank * heads // self._ranks
-        own_heads = Place(*site, first_head=first_head, all_heads=heads)
+        own_heads = CallPosition(*site, first_head=first_head, all_heads=heads)
         if site[0] in _SPLIT_BY_HEADS:
-            return own_heads, *self._edit_unpadded(listener, own_heads, call, attend)
+            return own_heads, *self._edit_unpadded(host, own_heads, call, attend)
 
         if site[0] in _SPLIT_BY_QUERIES:
-            place = Place(*site, self._rank * call.q.shape[1], self._tokens)
-            _, output = self._edit_unpadded(listener, place, call, attend)
-            call = dataclasses.replace(call, q=self._all_queries(call.q, listener.wants(site)))
+            position = CallPosition(*site, self._rank * call.q.shape[1], self._tokens)
+            recorded, output = self._edit_unpadded(host, position, call, attend)
+            if recorded.bias:
+                host.dispatcher.warn(
+                    f"the run has {site[0].name} without its routes, as its queries lie on "
+                    "several GPUs"
+                )
+            if recorded.columns:
+                host.dispatcher.warn(
+                    f"a hook's columns are left out of {site[0].name}, whose queries lie on "
+                    "several GPUs"
+                )
+            call = dataclasses.replace(
+                call, q=self._all_queries(call.q, host.dispatcher.wants(site))
+            )
         else:
-            call, output = listener.edit(Place(*site), call, attend)
+            call, output = host.run_call(CallPosition(*site), call, attend)
         own = slice(first_head, (self._rank + 1) * heads // self._ranks)
-        return own_heads, call.with_heads(list(range(heads))[own]), output
+        own_call = call.with_heads(list(range(heads))[own])
+        own_call.columns.update({name: values[:, own] for name, values in call.columns.items()})
+        return own_heads, own_call, output
 
     def _all_queries(self, q: Tensor, are_read: bool) -> Tensor:
         if not are_read:
@@ -53,20 +68,20 @@ class Shard:
         dist.all_gather(parts, q.detach().contiguous(), group=self._group)
         return torch.cat(parts, 1)[:, : self._tokens]
 
-    def _without_padding(self, place: Place, call: Call) -> Call:
-        queries = call.q.shape[1] if place.stream is Stream.video_to_audio else self._tokens
-        keys = self._tokens if place.stream in _SPLIT_BY_HEADS else call.k.shape[1]
+    def _without_padding(self, position: CallPosition, call: Call) -> Call:
+        queries = call.q.shape[1] if position.stream is Stream.video_to_audio else self._tokens
+        keys = self._tokens if position.stream in _SPLIT_BY_HEADS else call.k.shape[1]
         mask, v = call.mask, call.values
-        if place.stream is Stream.video_self and mask is not None:
+        if position.stream is Stream.video_self and mask is not None:
             mask = mask[..., :queries, :keys] if self._has_mask else None
-        q = call.q[:, : max(queries - place.first_query, 0)]
+        q = call.q[:, : max(queries - position.first_query, 0)]
         return Call(q, call.k[:, :keys], v[:, :keys], mask)
 
     def _edit_unpadded(
-        self, listener: Listener, place: Place, call: Call, attend: Attend
+        self, host: HookedHost, position: CallPosition, call: Call, attend: Attend
     ) -> tuple[Call, Tensor]:
         """The host's own call still runs padded, so that heads with no edit keep their bits."""
-        real = self._without_padding(place, call)
+        real = self._without_padding(position, call)
         count = real.q.shape[1]
         if count == 0:
             return real, attend(call)
@@ -81,5 +96,5 @@ class Shard:
             padding = output[:, count:]
             return output[:, :count]
 
-        recorded, output = listener.edit(place, real, attend_real)
+        recorded, output = host.run_call(position, real, attend_real)
         return recorded, torch.cat([output, padding], 1) if padding.numel() > 0 else output

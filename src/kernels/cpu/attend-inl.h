@@ -1,4 +1,20 @@
-// The pass over the keys: scores, an online softmax and the output, one chunk at a time.
+// The cpu engine's first pass: softmax(q k^T) v for one block of queries, by the online softmax of
+// FlashAttention. block.h defines panel, block and chunk.
+//
+// A softmax needs its row's maximum, which is known only after the last key. So each query keeps
+// the maximum so far, and corrects its sums when that rises. For each chunk of 256 keys, and each
+// panel:
+//
+// 1. `score` multiplies the chunk's keys with the panel's queries, and `add_bias` adds the
+//    mask.
+// 2. `exponentiate_chunk` raises the maximum, and replaces each score by 2^(score - maximum). These
+//    are the *probabilities*, which are not yet divided by their total.
+// 3. `mix` shrinks the output so far by 2^(old maximum - new), and adds probabilities times
+//    v.
+//
+// `combine_chunks` then finds each query's total, and for each chunk the factor that turns its
+// probabilities into attention weights. For a profile the block keeps its probabilities, so that
+// measure-inl.h need not compute a score again.
 #if defined(HEADSCOPE_ATTEND_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_ATTEND_INL_H
 #undef HEADSCOPE_ATTEND_INL_H
@@ -12,30 +28,14 @@
 
 #include "core/numbers.h"
 #include "kernels/cpu/block.h"
-#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headscope::cpu::HWY_NAMESPACE {
 
-/// score - peak, raised to -127 if below: exp2 gives exactly 0 there, and 0 * -127 is not NaN.
-HWY_INLINE Vec exponent_of(Vec score, Vec peak) {
-  return hn::Max(hn::Sub(score, peak), splat(-127.0F));
-}
-
-/// The keys that one round of the loop works on.
-struct Chunk {
-  int64_t index;
-  int64_t first_key;
-  int64_t keys;
-};
-
-HWY_NOINLINE void score_chunk(const Block& block, const Chunk& chunk, const Panel& panel,
-                              float* scores) {
-  for (int64_t key = 0; key < chunk.keys; key += kTileRows) {
-    prefetch<kTileRows>(scores + (key + kTileRows) * kPanelWidth);
-    multiply_tile<false>(block.packed.k + (chunk.first_key + key) * block.head_size, panel.q,
-                         block.head_size, nullptr, scores + key * kPanelWidth);
-  }
+/// score - maximum, raised to -127 if below: exp2 gives exactly 0 there, and 0 * -127 is not NaN.
+HWY_INLINE Vec exponent_of(Vec score, Vec row_max) {
+  return hn::Max(hn::Sub(score, row_max), splat(-127.0F));
 }
 
 HWY_INLINE void add_key_bias(const float* bias, int64_t keys, float* scores) {
@@ -53,29 +53,35 @@ HWY_NOINLINE void add_query_bias(const Block& block, const Chunk& chunk, const P
   const std::span<float> row(bias, chunk.keys);
   for (int64_t lane = 0; lane < std::ssize(panel.queries); ++lane) {
     block.query_mask->read(block.batch, block.head, panel.queries[lane], chunk.first_key, row);
-    const float peak = panel.mask_peak[lane];
+    const float mask_max = panel.mask_max[lane];
     for (int64_t key = 0; key < chunk.keys; ++key) {
-      scores[key * kPanelWidth + lane] += (bias[key] - peak) * kLog2E;
+      scores[key * kPanelWidth + lane] += (bias[key] - mask_max) * kLog2E;
     }
   }
 }
 
-/// Replaces the scores by their powers. `decay` becomes the factor by which the new peak shrinks
-/// all that was summed before.
+HWY_INLINE void add_bias(const Block& block, const Chunk& chunk, const Panel& panel,
+                         float* scores) {
+  if (block.query_mask != nullptr) return add_query_bias(block, chunk, panel, scores);
+  add_key_bias(block.packed.key_bias + chunk.first_key, chunk.keys, scores);
+}
+
+/// Replaces the scores by their probabilities. `decay` becomes the factor by which the new maximum
+/// shrinks all that was summed before.
 HWY_NOINLINE void exponentiate_chunk(const Chunk& chunk, const Panel& panel,
                                      float* HWY_RESTRICT scores, float* HWY_RESTRICT decay) {
   const int64_t keys = chunk.keys;
-  Vec old_peak[kPanelVectors];
-  Vec peak[kPanelVectors];
+  Vec old_max[kPanelVectors];
+  Vec row_max[kPanelVectors];
   for (int64_t part = 0; part < kPanelVectors; ++part) {
-    // A finite start keeps score - peak defined while every key so far is masked.
-    old_peak[part] = chunk.index == 0 ? splat(std::numeric_limits<float>::lowest())
-                                      : load(panel.chunk_peak, chunk.index - 1, part);
-    peak[part] = old_peak[part];
+    // A finite start keeps score - maximum defined while every key so far is masked.
+    old_max[part] = chunk.index == 0 ? splat(std::numeric_limits<float>::lowest())
+                                     : load(panel.chunk_max, chunk.index - 1, part);
+    row_max[part] = old_max[part];
   }
   for (int64_t key = 0; key < keys; ++key) {
     for (int64_t part = 0; part < kPanelVectors; ++part) {
-      peak[part] = hn::Max(peak[part], load(scores, key, part));
+      row_max[part] = hn::Max(row_max[part], load(scores, key, part));
     }
   }
 
@@ -83,36 +89,27 @@ HWY_NOINLINE void exponentiate_chunk(const Chunk& chunk, const Panel& panel,
     Vec sum = zero();
     Vec moment = zero();
     for (int64_t key = 0; key < keys; ++key) {
-      const Vec exponent = exponent_of(load(scores, key, part), peak[part]);
-      const Vec power = exp2(exponent);
-      store(power, scores, key, part);
-      sum = hn::Add(sum, power);
-      moment = hn::MulAdd(power, exponent, moment);
+      const Vec exponent = exponent_of(load(scores, key, part), row_max[part]);
+      const Vec probability = exp2(exponent);
+      store(probability, scores, key, part);
+      sum = hn::Add(sum, probability);
+      moment = hn::MulAdd(probability, exponent, moment);
     }
-    store(peak[part], panel.chunk_peak, chunk.index, part);
+    store(row_max[part], panel.chunk_max, chunk.index, part);
     store(sum, panel.chunk_sum, chunk.index, part);
     store(moment, panel.chunk_moment, chunk.index, part);
-    store(exp2(exponent_of(old_peak[part], peak[part])), decay, 0, part);
+    store(exp2(exponent_of(old_max[part], row_max[part])), decay, 0, part);
   }
 }
 
-HWY_NOINLINE void mix_values(const Block& block, const Chunk& chunk, const Panel& panel,
-                             const float* powers, const float* decay) {
-  const float* values = block.packed.v + chunk.first_key * block.padded_value_size;
-  for (int64_t channel = 0; channel < block.padded_value_size; channel += kTileRows) {
-    multiply_tile<true>(values + channel * kChunkKeys, powers, chunk.keys, decay,
-                        panel.output + channel * kPanelWidth);
-  }
-}
-
-/// Brings the chunks' sums to the final peak. Lanes without a query get no weight.
+/// Brings the chunks' sums to the final maximum. Lanes without a query get no weight.
 HWY_INLINE void combine_chunks(const Panel& panel, int64_t chunks) {
   for (int64_t part = 0; part < kPanelVectors; ++part) {
-    const Vec peak = load(panel.chunk_peak, chunks - 1, part);
+    const Vec row_max = load(panel.chunk_max, chunks - 1, part);
     Vec total = zero();
     Vec moment = zero();
     for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-      const Vec exponent = exponent_of(load(panel.chunk_peak, chunk, part), peak);
+      const Vec exponent = exponent_of(load(panel.chunk_max, chunk, part), row_max);
       const Vec scale = exp2(exponent);
       const Vec sum = load(panel.chunk_sum, chunk, part);
       const Vec shifted_moment = hn::MulAdd(exponent, sum, load(panel.chunk_moment, chunk, part));
@@ -132,24 +129,24 @@ HWY_INLINE void combine_chunks(const Panel& panel, int64_t chunks) {
   }
 }
 
-inline void attend(const Block& block) {
+template <typename Products>
+HWY_NOINLINE void attend_with(const Block& block) {
+  Products products;
   const int64_t chunks = ceil_div(block.keys, kChunkKeys);
   HWY_ALIGN float decay[kPanelWidth];
   for (const Panel& panel : block.panels) {
     std::fill_n(panel.output, block.padded_value_size * kPanelWidth, 0.0F);
   }
   for (int64_t index = 0; index < chunks; ++index) {
-    const int64_t first_key = index * kChunkKeys;
-    const Chunk chunk{index, first_key, std::min(kChunkKeys, block.keys - first_key)};
     for (const Panel& panel : block.panels) {
-      float* scores = panel.powers + (block.keeps_powers ? first_key * kPanelWidth : 0);
-      score_chunk(block, chunk, panel, scores);
-      if (block.packed.key_bias != nullptr) {
-        add_key_bias(block.packed.key_bias + first_key, chunk.keys, scores);
-      }
-      if (block.query_mask != nullptr) add_query_bias(block, chunk, panel, scores);
+      const LiveKeys& live = panel.live[index];
+      const Chunk chunk{index, live.begin, live.end - live.begin};
+      float* scores =
+          panel.probabilities + (block.keeps_probabilities ? live.begin * kPanelWidth : 0);
+      products.score(block, chunk, panel, scores);
+      if (live.has_bias) add_bias(block, chunk, panel, scores);
       exponentiate_chunk(chunk, panel, scores, decay);
-      if (block.padded_value_size > 0) mix_values(block, chunk, panel, scores, decay);
+      if (chunk.keys > 0) products.mix(block, chunk, panel, scores, decay);
     }
   }
   for (const Panel& panel : block.panels) {
@@ -157,22 +154,45 @@ inline void attend(const Block& block) {
   }
 }
 
-inline float peak_of(std::span<const float> values) {
-  Vec peaks = splat(-kInfinity);
-  auto has_nan = hn::IsNaN(peaks);
+inline void attend(const Block& block) {
+#if HEADSCOPE_HAS_PAIR_UNITS && HWY_TARGET <= HWY_AVX3
+  if (block.unit == PairUnit::kAmx) return attend_with<PairProducts<AmxUnit>>(block);
+  if (block.unit == PairUnit::kAvx512)
+    return attend_with<PairProducts<VectorUnit<Avx512Dot>>>(block);
+#endif
+  if (block.unit == PairUnit::kNone) return attend_with<FloatProducts>(block);
+  attend_with<PairProducts<VectorUnit<EmulatedDot>>>(block);
+}
+
+/// The largest squared length of a panel's queries.
+inline float longest_query(const Panel& panel, int64_t head_size) {
+  Vec longest = zero();
+  for (int64_t part = 0; part < kPanelVectors; ++part) {
+    Vec squares = zero();
+    for (int64_t i = 0; i < head_size; ++i) {
+      squares = hn::MulAdd(load(panel.q, i, part), load(panel.q, i, part), squares);
+    }
+    longest = hn::Max(longest, squares);
+  }
+  return hn::GetLane(hn::MaxOfLanes(kFloats, longest));
+}
+
+inline float max_of(std::span<const float> values) {
+  Vec lane_maxima = splat(-kInfinity);
+  auto has_nan = hn::IsNaN(lane_maxima);
   size_t done = 0;
   for (; done + kLanes <= values.size(); done += kLanes) {
     const Vec some = hn::LoadU(kFloats, &values[done]);
-    peaks = hn::Max(peaks, some);
+    lane_maxima = hn::Max(lane_maxima, some);
     has_nan = hn::Or(has_nan, hn::IsNaN(some));
   }
   if (!hn::AllFalse(kFloats, has_nan)) return kNaN;
-  float peak = hn::GetLane(hn::MaxOfLanes(kFloats, peaks));
+  float highest = hn::GetLane(hn::MaxOfLanes(kFloats, lane_maxima));
   for (const float value : values.subspan(done)) {
     if (std::isnan(value)) return kNaN;
-    peak = std::max(peak, value);
+    highest = std::max(highest, value);
   }
-  return peak;
+  return highest;
 }
 
 }  // namespace headscope::cpu::HWY_NAMESPACE

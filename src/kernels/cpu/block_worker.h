@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/cpu/live_keys.h"
 #include "kernels/cpu/packing.h"
 
 namespace headscope::cpu {
@@ -18,7 +19,8 @@ class BlockWorker {
 
  private:
   void load_queries(const HeadSlot& slot, const Panel& panel, std::span<uint8_t> valid);
-  [[nodiscard]] float mask_peak(const HeadSlot& slot, int query);
+  [[nodiscard]] float mask_max(const HeadSlot& slot, int query);
+  void find_live_keys(const HeadSlot& slot, const Panel& panel) const;
   void locate_queries(const Panel& panel) const;
   void write_output(const HeadSlot& slot, const Panel& panel, std::span<const uint8_t> valid) const;
   void write_statistics(const HeadSlot& slot, const Panel& panel, int64_t first) const;
@@ -31,6 +33,8 @@ class BlockWorker {
   Block block_;
   Tensor memory_;
   std::vector<Panel> panels_;
+  std::vector<LiveKeys> live_;
+  BiasBounds bias_bounds_;      ///< Of one panel's mask rows, if they differ.
   std::vector<uint8_t> valid_;  ///< For each query of the block: whether its input is finite.
   std::vector<float> key_row_;  ///< A mask row, and later the block's key mass.
 };

@@ -14,8 +14,14 @@ HWY_BEFORE_NAMESPACE();
 namespace headscope::cpu::HWY_NAMESPACE {
 
 const VectorKernels* target_kernels() {
-  static const VectorKernels kernels{
-      hwy::TargetName(HWY_TARGET), kTileRows, kPanelWidth, attend, measure, peak_of};
+  static const VectorKernels kernels{hwy::TargetName(HWY_TARGET),
+                                     kTileRows,
+                                     kPanelWidth,
+                                     kLanes == 16,
+                                     attend,
+                                     measure,
+                                     max_of,
+                                     longest_query};
   return &kernels;
 }
 

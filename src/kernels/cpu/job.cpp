@@ -1,5 +1,13 @@
-// Cuts a job into tasks and runs them. A *wave* of heads is packed by all threads together, and
-// then its blocks are shared out, so that a single head keeps every core busy.
+// The cpu engine from the top: it cuts a call into tasks and runs them on threads.
+//
+// Heads are taken a few at a time, in *waves*. For each wave:
+//
+// 1. All threads together copy the heads' k and v into the order that the kernels read
+//    (packing.cpp).
+// 2. The heads' queries are cut into blocks (block.h), and each thread takes one block after
+//    another through all keys (block_worker.cpp).
+//
+// So a single head keeps every core busy, and memory grows with the keys, not with queries x keys.
 #include "kernels/cpu/job.h"
 
 #include <algorithm>
@@ -14,20 +22,21 @@ namespace headscope::cpu {
 namespace {
 
 constexpr int64_t kMaxBlockQueries = 96;
-constexpr int64_t kMaxPowersBytes = 3'000'000;
+constexpr int64_t kMaxProbabilityBytes = 3'000'000;
 constexpr int64_t kMinBlocksPerHead = 16;
 constexpr int64_t kTasksPerThread = 32;
 constexpr int64_t kWaveBytesPerThread = 8'000'000;
 constexpr double kMultiplyAddsPerThread = 4e6;  // Well above the cost of starting a thread.
 
-/// More panels share each read of k and v; fewer keep their powers in cache and leave more tasks.
-/// The choice decides how key mass is rounded, so it must not depend on the number of threads.
+/// More panels share each read of k and v; fewer keep their probabilities in cache and leave more
+/// tasks. The choice decides how key mass is rounded, so it must not depend on the number of
+/// threads.
 int64_t panels_per_block(const JobContext& context) {
   const int64_t width = context.kernels.panel_width;
   const int64_t panel_bytes = context.job.input.keys() * width * size_of(DType::kFloat32);
   const int64_t panels = ceil_div(std::ssize(context.job.queries), width);
   const int64_t most = std::min(
-      {kMaxBlockQueries / width, kMaxPowersBytes / panel_bytes, panels / kMinBlocksPerHead});
+      {kMaxBlockQueries / width, kMaxProbabilityBytes / panel_bytes, panels / kMinBlocksPerHead});
   return std::max<int64_t>(most, 1);
 }
 
@@ -42,7 +51,7 @@ int useful_threads(const Job& job, int64_t heads, int64_t tasks, int requested) 
 
 void run(const Job& job, const Execution& execution) {
   const int64_t heads_per_row = std::ssize(job.heads);
-  const int64_t heads = job.input.batch() * heads_per_row;
+  const int64_t heads = (job.only_row ? 1 : job.input.batch()) * heads_per_row;
   if (heads == 0) return;
 
   const JobContext context(job, best_kernels());
@@ -65,7 +74,8 @@ void run(const Job& job, const Execution& execution) {
   for (int64_t done = 0; done < heads; done += wave_heads) {
     const int64_t wave = std::min(wave_heads, heads - done);
     for (int64_t i = 0; i < wave; ++i) {
-      slots[i].assign((done + i) / heads_per_row, (done + i) % heads_per_row);
+      slots[i].assign(job.only_row.value_or((done + i) / heads_per_row),
+                      (done + i) % heads_per_row);
     }
     team.run(wave * context.chunks,
              [&](int64_t task, int /*worker*/) { slots[task % wave].pack(task / wave); });

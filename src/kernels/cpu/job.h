@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "kernels/row_statistics.h"
@@ -21,6 +22,8 @@ struct Job {
 
   Tensor* weights = nullptr;  ///< [batch, queries, weight_keys], for a single head.
   std::span<const int> weight_keys = {};
+
+  std::optional<int64_t> only_row = {};  ///< Of the batch.
 };
 
 /// Runs the job on all threads. The result has the same bits for any number of them.

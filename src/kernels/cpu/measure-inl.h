@@ -1,4 +1,14 @@
-// The pass over a block's stored powers, once the softmax's denominators are known.
+// The cpu engine's second pass: it reads the probabilities that attend-inl.h has kept for a block
+// of queries, and gives each query its columns (row_columns.h). A probability times its chunk's
+// scale is an attention weight.
+//
+// Only one sweep visits every key. It sums the weights in both directions: over the queries, which
+// gives the key map, and over the keys of each frame, which gives all that depends only on frames.
+// The rest reads few keys: the query's own frame for distances, the 3 x 3 patches around it in the
+// other frames for the tube, and the listed keys for the sink and the probes.
+//
+// Each lane of a vector is one query, so a test such as "is this the query's frame?" selects lanes
+// and does not branch.
 #if defined(HEADSCOPE_MEASURE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_MEASURE_INL_H
 #undef HEADSCOPE_MEASURE_INL_H
@@ -18,45 +28,58 @@ namespace headscope::cpu::HWY_NAMESPACE {
 /// The attention weights of one vector of queries on one key.
 HWY_INLINE Vec weight(const Panel& panel, int64_t key, int64_t part) {
   const int64_t chunk = static_cast<int64_t>(static_cast<uint64_t>(key) / kChunkKeys);
-  return hn::Mul(load(panel.powers, key, part), load(panel.chunk_scale, chunk, part));
+  return hn::Mul(load(panel.probabilities, key, part), load(panel.chunk_scale, chunk, part));
 }
 
-/// Sums the weights of keys [begin, end) in both directions: over queries into the block's key
-/// mass, and over keys into entry `slot` of each panel's frame mass.
-HWY_NOINLINE void sum_keys(const Block& block, int64_t begin, int64_t end, int64_t slot) {
+/// Sums the weights of keys [begin, end), which lie in one chunk, in both directions: over queries
+/// into the block's key mass, and over keys into entry `slot` of each panel's frame mass.
+HWY_NOINLINE void sum_in_chunk(const Block& block, int64_t begin, int64_t end, int64_t slot) {
   HWY_ALIGN float by_lane[kChunkKeys * kLanes];
-  while (begin < end) {
-    const int64_t chunk = begin / kChunkKeys;
-    const int64_t keys = std::min(end, (chunk + 1) * kChunkKeys) - begin;
-    std::fill_n(by_lane, keys * kLanes, 0.0F);
-    for (const Panel& panel : block.panels) {
-      const float* powers = panel.powers + begin * kPanelWidth;
-      Vec scale[kPanelVectors];
-      Vec sum[kPanelVectors];
-      for (int64_t part = 0; part < kPanelVectors; ++part) {
-        scale[part] = load(panel.chunk_scale, chunk, part);
-        sum[part] = zero();
-      }
-      for (int64_t key = 0; key < keys; ++key) {
-        prefetch<1>(powers + (key + kPrefetchKeys) * kPanelWidth);
-        Vec mass = hn::Load(kFloats, by_lane + key * kLanes);
-        for (int64_t part = 0; part < kPanelVectors; ++part) {
-          const Vec power = load(powers, key, part);
-          sum[part] = hn::Add(sum[part], power);
-          mass = hn::MulAdd(power, scale[part], mass);
-        }
-        hn::Store(mass, kFloats, by_lane + key * kLanes);
-      }
-      for (int64_t part = 0; part < kPanelVectors; ++part) {
-        const Vec before = load(panel.frame_mass, slot, part);
-        store(hn::MulAdd(sum[part], scale[part], before), panel.frame_mass, slot, part);
-      }
+  const int64_t chunk = begin / kChunkKeys;
+  const int64_t keys = end - begin;
+  std::fill_n(by_lane, keys * kLanes, 0.0F);
+  for (const Panel& panel : block.panels) {
+    const float* probabilities = panel.probabilities + begin * kPanelWidth;
+    Vec scale[kPanelVectors];
+    Vec sum[kPanelVectors];
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      scale[part] = load(panel.chunk_scale, chunk, part);
+      sum[part] = zero();
     }
     for (int64_t key = 0; key < keys; ++key) {
-      const Vec mass = hn::Load(kFloats, by_lane + key * kLanes);
-      block.key_mass[begin + key] = hn::GetLane(hn::SumOfLanes(kFloats, mass));
+      prefetch<1>(probabilities + (key + kPrefetchKeys) * kPanelWidth);
+      Vec mass = hn::Load(kFloats, by_lane + key * kLanes);
+      for (int64_t part = 0; part < kPanelVectors; ++part) {
+        const Vec probability = load(probabilities, key, part);
+        sum[part] = hn::Add(sum[part], probability);
+        mass = hn::MulAdd(probability, scale[part], mass);
+      }
+      hn::Store(mass, kFloats, by_lane + key * kLanes);
     }
-    begin += keys;
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      const Vec before = load(panel.frame_mass, slot, part);
+      store(hn::MulAdd(sum[part], scale[part], before), panel.frame_mass, slot, part);
+    }
+  }
+  for (int64_t key = 0; key < keys; ++key) {
+    const Vec mass = hn::Load(kFloats, by_lane + key * kLanes);
+    block.key_mass[begin + key] = hn::GetLane(hn::SumOfLanes(kFloats, mass));
+  }
+}
+
+/// The same for any keys, leaving out those that are live in no panel.
+HWY_INLINE void sum_keys(const Block& block, int64_t begin, int64_t end, int64_t slot) {
+  std::fill(block.key_mass + begin, block.key_mass + end, 0.0F);
+  for (int64_t chunk = begin / kChunkKeys; chunk * kChunkKeys < end; ++chunk) {
+    int64_t live_begin = end;
+    int64_t live_end = begin;
+    for (const Panel& panel : block.panels) {
+      live_begin = std::min(live_begin, panel.live[chunk].begin);
+      live_end = std::max(live_end, panel.live[chunk].end);
+    }
+    live_begin = std::max(live_begin, begin);
+    live_end = std::min(live_end, end);
+    if (live_begin < live_end) sum_in_chunk(block, live_begin, live_end, slot);
   }
 }
 

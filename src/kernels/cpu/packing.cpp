@@ -1,3 +1,9 @@
+// Copies one head's k and v, of any dtype and strides, to fp32 or to pairs, in the order in which
+// the products (products-inl.h) read them. Every block of queries reads all of k and v, so one copy
+// for the head lets them all read consecutive memory. `PackedHead` in block.h has the layouts.
+//
+// On the way it notes whether any key is not finite and, under a mask, how long the longest key is,
+// which live_keys.cpp needs.
 #include "kernels/cpu/packing.h"
 
 #include <hwy/cache_control.h>
@@ -6,6 +12,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "core/convert.h"
 #include "core/numbers.h"
@@ -20,8 +27,27 @@ constexpr int64_t kGroup = 4;
 
 using TokenBuffer = std::array<float, kMaxHeadSize>;
 
+static_assert(kMaxHeadSize % (2 * kPairTileDepth) == 0);
+
+PairUnit unit_for(const AttentionInput& input, const VectorKernels& kernels) {
+  const bool is_bfloat16 = input.q.dtype == DType::kBFloat16 && input.k.dtype == input.q.dtype &&
+                           (!input.v || input.v->dtype == input.q.dtype);
+  if (!is_bfloat16) return PairUnit::kNone;
+  const PairUnit unit = pair_unit();
+  return kernels.has_pair_units || unit == PairUnit::kEmulated ? unit : PairUnit::kNone;
+}
+
+int64_t key_floats(const JobContext& context) {
+  const int64_t size = context.job.input.head_size();
+  return context.unit == PairUnit::kNone ? size : pair_depth(size);
+}
+
+int64_t value_floats(const JobContext& context) {
+  return context.padded_value_size / (context.unit == PairUnit::kNone ? 1 : 2);
+}
+
 int64_t floats_per_key(const JobContext& context) {
-  return context.job.input.head_size() + context.padded_value_size + 1;
+  return key_floats(context) + value_floats(context) + 1;
 }
 
 }  // namespace
@@ -46,18 +72,24 @@ JobContext::JobContext(const Job& job, const VectorKernels& kernels)
       kernels(kernels),
       mask(job.input),
       chunks(ceil_div(job.input.keys(), kChunkKeys)),
-      padded_value_size(job.output != nullptr ? round_up(job.input.value_size(), kernels.tile_rows)
-                                              : 0) {}
+      unit(unit_for(job.input, kernels)),
+      padded_value_size(round_up(job.output != nullptr ? job.input.value_size() : 0,
+                                 unit == PairUnit::kNone ? kernels.tile_rows : kPairTileRows)) {}
+
+int64_t JobContext::key_step() const {
+  return unit == PairUnit::kNone ? kernels.tile_rows : 2 * kPairTileDepth;
+}
 
 HeadSlot::HeadSlot(const JobContext& context)
     : context_(context),
       memory_(DType::kFloat32,
-              {context.chunks * kChunkKeys * floats_per_key(context) + kPrefetchFloats}) {
+              {context.chunks * kChunkKeys * floats_per_key(context) + 3 * kPrefetchFloats}),
+      longest_keys_(context.chunks) {
   const int64_t padded_keys = context.chunks * kChunkKeys;
   packed_.k = memory_.values<float>().data();
-  packed_.v = packed_.k + padded_keys * context.job.input.head_size();
+  packed_.v = packed_.k + padded_keys * key_floats(context);
   if (context.mask.active() && !context.mask.varies_by_query()) {
-    packed_.key_bias = packed_.v + padded_keys * context.padded_value_size;
+    packed_.key_bias = packed_.v + padded_keys * value_floats(context);
   }
 }
 
@@ -75,8 +107,14 @@ void HeadSlot::pack(int64_t chunk) {
   const Job& job = context_.job;
   const int64_t first_key = chunk * kChunkKeys;
   const int64_t count = std::min(kChunkKeys, job.input.keys() - first_key);
-  pack_keys(first_key, count);
-  if (job.output != nullptr) pack_values(first_key, count);
+  if (context_.unit == PairUnit::kNone) {
+    pack_keys(first_key, count);
+    if (context_.mask.active()) measure_keys(chunk, count);
+    if (job.output != nullptr) pack_values(first_key, count);
+  } else {
+    pack_key_pairs(chunk);
+    if (job.output != nullptr) pack_value_pairs(chunk);
+  }
   if (chunk == 0 && packed_.key_bias != nullptr) pack_key_bias();
   if (job.statistics != nullptr && std::ssize(job.queries) < job.input.queries()) {
     check_unsampled_queries(chunk);
@@ -109,6 +147,27 @@ void HeadSlot::pack_keys(int64_t first_key, int64_t count) {
   }
 }
 
+void HeadSlot::measure_keys(int64_t chunk, int64_t count) {
+  const int64_t tile_rows = context_.kernels.tile_rows;
+  const int64_t size = context_.job.input.head_size();
+  float longest = 0;
+  for (int64_t group = chunk * kChunkKeys; group < chunk * kChunkKeys + count; group += kGroup) {
+    const float* tile = packed_.k + (group - group % tile_rows) * size + group % tile_rows;
+    std::array<float, kGroup> squares{};
+    for (int64_t i = 0; i < size; ++i) {
+      for (int64_t row = 0; row < kGroup; ++row) {
+        squares[row] += tile[i * tile_rows + row] * tile[i * tile_rows + row];
+      }
+    }
+    longest = std::max(longest, *std::max_element(squares.begin(), squares.end()));
+  }
+  longest_keys_[chunk] = longest;
+}
+
+float HeadSlot::longest_key() const {
+  return *std::max_element(longest_keys_.begin(), longest_keys_.end());
+}
+
 void HeadSlot::pack_values(int64_t first_key, int64_t count) {
   const AttentionInput& input = context_.job.input;
   const int key_head = input.key_head(head());
@@ -127,11 +186,61 @@ void HeadSlot::pack_values(int64_t first_key, int64_t count) {
   }
 }
 
+/// Past the last key it gives zeros.
+void HeadSlot::load_or_clear(const TensorView& tensor, int64_t key, float* token) const {
+  const int key_head = context_.job.input.key_head(head());
+  prefetch_token(tensor, batch_, key + kPrefetchDistance, key_head);
+  if (key < tensor.shape[1]) return load_token(tensor, batch_, key, key_head, token);
+  std::fill_n(token, tensor.shape[3], 0.0F);
+}
+
+void HeadSlot::pack_key_pairs(int64_t chunk) {
+  const AttentionInput& input = context_.job.input;
+  const int64_t depth = key_floats(context_);
+  const int64_t end = std::min((chunk + 1) * kChunkKeys, round_up(input.keys(), kPairTileRows));
+  TokenBuffer buffer{};
+  const std::span<const float> token(buffer.data(), input.head_size());
+  longest_keys_[chunk] = 0;
+  for (int64_t key = chunk * kChunkKeys; key < end; ++key) {
+    load_or_clear(input.k, key, buffer.data());
+    if (!all_finite(token)) keys_finite_ = false;
+    if (context_.mask.active()) {
+      const float squares = std::transform_reduce(token.begin(), token.end(), token.begin(), 0.0F);
+      longest_keys_[chunk] = std::max(longest_keys_[chunk], squares);
+    }
+    for (int64_t first = 0; first < depth; first += kPairTileDepth) {
+      float* row = packed_.k + pair_place(key, first, depth);
+      for (int64_t i = 0; i < kPairTileDepth; ++i) {
+        row[i] = pair_of(buffer[2 * (first + i)], buffer[2 * (first + i) + 1]);
+      }
+    }
+  }
+}
+
+void HeadSlot::pack_value_pairs(int64_t chunk) {
+  const AttentionInput& input = context_.job.input;
+  const int64_t first_key = chunk * kChunkKeys;
+  const int64_t size = context_.padded_value_size;
+  TokenBuffer first{};
+  TokenBuffer second{};
+  for (int64_t pair = 0; pair < std::min(kChunkPairs, pair_depth(input.keys() - first_key));
+       ++pair) {
+    load_or_clear(*input.v, first_key + 2 * pair, first.data());
+    load_or_clear(*input.v, first_key + 2 * pair + 1, second.data());
+    for (int64_t channel = 0; channel < size; channel += kPairTileRows) {
+      float* column = packed_.v + pair_place(chunk * size + channel, pair, kChunkPairs);
+      for (int64_t i = 0; i < kPairTileRows; ++i) {
+        column[i * kPairTileDepth] = pair_of(first[channel + i], second[channel + i]);
+      }
+    }
+  }
+}
+
 void HeadSlot::pack_key_bias() {
   const std::span<float> bias(packed_.key_bias, context_.job.input.keys());
   context_.mask.read(batch_, head(), 0, 0, bias);
-  key_bias_peak_ = context_.kernels.peak_of(bias);
-  const float shift = std::isfinite(key_bias_peak_) ? key_bias_peak_ : 0;
+  key_bias_max_ = context_.kernels.max_of(bias);
+  const float shift = std::isfinite(key_bias_max_) ? key_bias_max_ : 0;
   for (float& value : bias) {
     value = (value - shift) * kLog2E;
   }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <vector>
 
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/job.h"
@@ -17,7 +18,11 @@ struct JobContext {
   const VectorKernels& kernels;
   MaskRows mask;
   int64_t chunks;
+  PairUnit unit;
   int64_t padded_value_size;  ///< 0 if no output is wanted.
+
+  /// A product starts at a multiple of so many keys.
+  [[nodiscard]] int64_t key_step() const;
 };
 
 /// One head of one batch row while it is being worked on: its packed k and v, and what the threads
@@ -44,12 +49,19 @@ class HeadSlot {
   [[nodiscard]] int head() const { return context_.job.heads[index_]; }
   [[nodiscard]] const PackedHead& packed() const { return packed_; }
   [[nodiscard]] bool keys_finite() const { return keys_finite_; }
-  [[nodiscard]] float key_bias_peak() const { return key_bias_peak_; }
+  [[nodiscard]] float key_bias_max() const { return key_bias_max_; }
+
+  /// The largest squared length of a key. It is measured only if there is a mask.
+  [[nodiscard]] float longest_key() const;
 
  private:
   void pack_keys(int64_t first_key, int64_t count);
   void pack_values(int64_t first_key, int64_t count);
+  void pack_key_pairs(int64_t chunk);
+  void pack_value_pairs(int64_t chunk);
+  void load_or_clear(const TensorView& tensor, int64_t key, float* token) const;
   void pack_key_bias();
+  void measure_keys(int64_t chunk, int64_t count);
   void check_unsampled_queries(int64_t chunk);
 
   const JobContext& context_;
@@ -57,7 +69,8 @@ class HeadSlot {
   PackedHead packed_;
   int64_t batch_ = 0;
   int64_t index_ = 0;
-  float key_bias_peak_ = 0;
+  float key_bias_max_ = 0;
+  std::vector<float> longest_keys_;  ///< Of each chunk.
   std::atomic<bool> keys_finite_ = true;
   std::mutex results_mutex_;
 };

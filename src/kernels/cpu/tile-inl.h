@@ -1,5 +1,12 @@
-// The register tile: the matrix product that is nine tenths of the work.
-// Compiled once for each instruction set, hence Highway's toggled include guard.
+// The cpu engine's matrix product, which is nine tenths of its work: keys times queries, and values
+// times probabilities.
+//
+// A *register tile* is the part of the result that stays in vector registers while the whole inner
+// axis is summed: 4 or 8 rows by 3 vectors of queries. Each step loads those 3 vectors and one
+// scalar for each row, and does a multiply-add for every pair. With 4 rows that is 12 multiply-adds
+// for 7 loads, so arithmetic sets the pace and memory does not.
+//
+// This is compiled once for each instruction set, hence Highway's toggled include guard.
 #if defined(HEADSCOPE_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_TILE_INL_H
 #undef HEADSCOPE_TILE_INL_H
@@ -29,8 +36,8 @@ HWY_INLINE void store(Vec value, float* buffer, int64_t index, int64_t part) {
   hn::Store(value, kFloats, buffer + index * kPanelWidth + part * kLanes);
 }
 
-/// Asks for some entries of a panel buffer. The powers of a block outgrow L2, and asking ahead
-/// gains a few percent where L3 is shared with other work.
+/// Asks for some entries of a panel buffer. The probabilities of a block outgrow L2, and asking
+/// ahead gains a few percent where L3 is shared with other work.
 template <int64_t Entries>
 HWY_INLINE void prefetch(const float* buffer) {
   constexpr int64_t kFloatsPerLine = 16;

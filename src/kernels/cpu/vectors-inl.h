@@ -1,4 +1,6 @@
-// What all vector kernels use.
+// The vector type of the instruction set being compiled, and the helpers that the cpu engine,
+// neighborhood attention and the dense kernels share. A *lane* is one float of a vector: there are
+// 4 with NEON, 8 with AVX2 and 16 with AVX-512.
 #if defined(HEADSCOPE_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef HEADSCOPE_VECTORS_INL_H
 #undef HEADSCOPE_VECTORS_INL_H
@@ -10,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
 namespace headscope::cpu::HWY_NAMESPACE {
@@ -54,6 +57,20 @@ HWY_INLINE Vec exp2(Vec x) {
   power = hn::MulAdd(power, fraction, splat(0.693146978F));
   power = hn::MulAdd(power, fraction, splat(1.0F));
   return hn::Mul(power, whole_power);
+}
+
+/// Raises an exponent to where exp2 gives exactly 0, and keeps a NaN.
+HWY_INLINE Vec floored(Vec exponent) {
+  return hn::IfThenElse(hn::Lt(exponent, splat(-127.0F)), splat(-127.0F), exponent);
+}
+
+/// Calls `run` with a count from 1 to `Most` as a constant.
+template <int Most, typename Run>
+HWY_INLINE void with_constant(int64_t count, Run run) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, run);
+  }
+  run(std::integral_constant<int, Most>());
 }
 
 }  // namespace headscope::cpu::HWY_NAMESPACE

@@ -1,6 +1,6 @@
 // Stands for runtime.cpp and launch.cu in a build without CUDA.
 #include "core/fail.h"
-#include "headscope/backends.h"
+#include "headscope/gpus.h"
 #include "kernels/cuda/kernel_call.h"
 #include "kernels/cuda/runtime.h"
 

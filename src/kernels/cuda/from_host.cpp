@@ -55,6 +55,10 @@ class Staging {
   std::vector<std::shared_ptr<std::byte>> memory_;
 };
 
+void download(const void* source, const Tensor& destination) {
+  if (source != nullptr) copy(destination.data(), source, destination.byte_size());
+}
+
 }  // namespace
 
 AttentionWithProfile run_from_host(std::span<const AttentionInput> slices,
@@ -74,16 +78,23 @@ AttentionWithProfile run_from_host(std::span<const AttentionInput> slices,
   AttentionWithProfile both;
   if (with_output) both.output = Tensor(there.front().q.dtype, there.front().q.shape);
   const std::span<const std::byte> indices = std::as_bytes(std::span(job.indices()));
+  const std::optional<ProfilePlan>& plan = job.plan();
+  const Tensor summaries(DType::kFloat32, {plan ? summary_floats(*plan) : 0});
+  const Tensor maps(DType::kFloat32, {plan ? map_floats(*plan) : 0});
   const Job::Memory memory = {
       reinterpret_cast<const int32_t*>(staging.upload(indices.data(), std::ssize(indices))),
-      staging.reserve<float>(job.scratch_floats()), staging.reserve<float>(job.result_floats()),
-      staging.reserve<std::byte>(both.output.byte_size()), device};
+      staging.reserve<std::byte>(job.scratch_bytes()),
+      staging.reserve<float>(summaries.size()),
+      staging.reserve<float>(maps.size()),
+      staging.reserve<std::byte>(both.output.byte_size()),
+      device};
   job.launch(memory);
-  if (with_output) copy(both.output.data(), memory.output, both.output.byte_size());
-  if (options) {
-    const Tensor results(DType::kFloat32, {job.result_floats()});
-    copy(results.data(), memory.results, results.byte_size());
-    both.profile = job.finish(results.values<float>());
+  download(memory.output, both.output);
+  download(memory.summaries, summaries);
+  download(memory.maps, maps);
+  if (plan) {
+    both.profile = profile_from(*plan, summaries.values<const float>());
+    set_maps(*plan, maps, both.profile);
   }
   return both;
 }

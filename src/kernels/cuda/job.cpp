@@ -1,15 +1,41 @@
+// The host's side of the cuda engine. It checks that the kernels can take a call, lays out their
+// scratch memory, and describes each slice of queries to them as a `KernelCall`. launch.cu explains
+// the passes that then run.
 #include "kernels/cuda/job.h"
 
 #include <cmath>
 #include <numbers>
 
-#include "core/convert.h"
 #include "core/fail.h"
 #include "core/numbers.h"
-#include "headscope/backends.h"
-#include "kernels/row_statistics.h"
+#include "headscope/call_kind.h"
 
 namespace headscope::cuda {
+
+/// With no memory, it only counts the bytes.
+class Scratch {
+ public:
+  explicit Scratch(std::byte* memory) : start_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <typename T>
+  [[nodiscard]] T* take(int64_t count) {
+    constexpr int64_t kAlignment = 128;
+    const int64_t bytes = round_up(count * int64_t{sizeof(T)}, kAlignment);
+    const int64_t offset = std::exchange(used_, used_ + bytes);
+    most_ = std::max(most_, used_);
+    return reinterpret_cast<T*>(start_ + offset);
+  }
+
+  [[nodiscard]] int64_t used() const { return used_; }
+  [[nodiscard]] int64_t most() const { return most_; }
+  void rewind(int64_t used) { used_ = used; }
+
+ private:
+  uintptr_t start_;
+  int64_t used_ = 0;
+  int64_t most_ = 0;
+};
+
 namespace {
 
 Operand operand_of(const TensorView& view, int query_heads) {
@@ -27,23 +53,51 @@ Grid grid_of(const TokenLayout& layout) {
           kRange / layout.columns + 1};
 }
 
-/// Call it once the heads and queries are chosen.
-void add_mask(const AttentionInput& input, float* peaks, KernelCall& call) {
+KernelCall call_for(const AttentionInput& slice, const Job::Memory& memory) {
+  return {.dtype = slice.q.dtype,
+          .head_size = static_cast<int>(slice.head_size()),
+          .batch = static_cast<int>(slice.batch()),
+          .keys = static_cast<int>(slice.keys()),
+          .query_offset = static_cast<int>(slice.query_offset.value_or(0)),
+          .scale = static_cast<float>(slice.effective_scale() * std::numbers::log2e),
+          .q = operand_of(slice.q, slice.heads()),
+          .k = operand_of(slice.k, slice.heads()),
+          .v = operand_of(slice.v.value_or(slice.k), slice.heads()),
+          .heads = {nullptr, slice.heads()},
+          .queries = {nullptr, static_cast<int>(slice.queries())},
+          .device = memory.device,
+          .stream = memory.stream};
+}
+
+/// Call it once the heads and queries are chosen. Calls run in turn, so their masks share memory.
+void add_mask(const AttentionInput& input, Scratch& scratch, KernelCall& call) {
+  if (!input.mask && !input.causal) return;
   Mask& mask = call.mask;
   if (const std::optional<TensorView> view = input.broadcast_mask()) {
     const Shape& strides = view->strides;
     mask = {view->data, view->dtype, strides[0], strides[1], strides[2], strides[3]};
   }
   mask.causal = input.causal;
-  if (!input.mask && !input.causal) return;
-  mask.peaks = peaks;
   mask.batches = mask.batch_stride != 0 ? call.batch : 1;
   mask.heads = mask.head_stride != 0 ? call.heads.count : 1;
   mask.rows = mask.query_stride != 0 || mask.causal ? call.queries.count : 1;
-}
+  mask.row_tiles = static_cast<int>(ceil_div(mask.rows, kTileTokens));
+  mask.key_tiles = static_cast<int>(ceil_div(call.keys, kTileTokens));
+  mask.table_rows = std::min(mask.rows, kMaxTableRows);
+  mask.padded_rows = static_cast<int>(round_up(call.queries.count, kMaxBlockRows));
+  // A tile of keys can start at any key, and is read whole.
+  mask.padded_keys = static_cast<int>(round_up(call.keys + kTileTokens, kMaxBlockRows));
 
-void queue(Launcher launcher, const KernelCall& call) {
-  if (const char* fault = launcher(&call)) fail<Error>("the cuda engine cannot start: {}", fault);
+  const int64_t before = scratch.used();
+  const int64_t planes = int64_t{mask.batches} * mask.heads;
+  mask.row_maxima = scratch.take<float>(planes * mask.rows);
+  mask.fingerprints = scratch.take<uint32_t>(planes * mask.rows);
+  mask.biases = scratch.take<float>(planes * mask.table_rows * mask.padded_keys);
+  mask.weights = scratch.take<float>(planes * mask.table_rows * mask.padded_keys);
+  mask.table_offsets = scratch.take<uint32_t>(planes * mask.padded_rows);
+  mask.tiles = scratch.take<MaskTile>(planes * mask.row_tiles * mask.key_tiles);
+  mask.squared_lengths = scratch.take<float>(call.batch * call.heads.count * 2 * kLengthParts);
+  scratch.rewind(before);
 }
 
 }  // namespace
@@ -67,6 +121,7 @@ Job::Job(std::vector<AttentionInput> slices, const std::optional<ProfileOptions>
       fail("the cuda engine needs each token's values consecutive, and aligned to 16 bytes");
     }
     if (!slice.mask_row_of_query.empty()) fail("the cuda engine takes no mask_row_of_query");
+    if (!slice.bias.empty()) fail("the cuda engine takes no bias terms; add them to the mask");
   }
   if (!options) return;
   plan_ = make_plan(slices_, *options);
@@ -81,103 +136,93 @@ Job::Job(std::vector<AttentionInput> slices, const std::optional<ProfileOptions>
   }
   indices_.insert(indices_.end(), keys.begin(), keys.end());
   queries_at_ = std::ssize(indices_);
-  if (!plan_->sampled) return;
+  if (!plan_->lists_rows()) return;
   for (const AttentionInput& slice : slices_) {
     const std::vector<int> queries = rows_in_slice(*plan_, slice).queries;
     indices_.insert(indices_.end(), queries.begin(), queries.end());
   }
-}
-
-int64_t Job::padded_rows() const {
-  int64_t most = 0;
-  for (const AttentionInput& slice : slices_) {
-    most = std::max(most, slice.queries());
+  for (const int row : plan_->rows) {
+    indices_.push_back(static_cast<int32_t>(row - plan_->first_query));
   }
-  return round_up(most, kMaxBlockRows);
 }
 
-int64_t Job::scratch_floats() const {
-  constexpr int kPerRow = 2;  // Its mask's peak, and its sum.
-  return kPerRow * slices_.front().batch() * slices_.front().heads() * padded_rows();
+int64_t Job::scratch_bytes() const {
+  Scratch scratch(nullptr);
+  // Only addresses are worked out, so the host's copy of the indices will do.
+  static_cast<void>(calls({.indices = indices_.data()}, scratch));
+  return scratch.most();
 }
 
-int64_t Job::value_floats() const {
-  return plan_->batch * std::ssize(plan_->heads) * column_count(*plan_) * std::ssize(plan_->rows);
+Statistics Job::statistics_in(Scratch& scratch) const {
+  const int64_t heads = plan_->batch * std::ssize(plan_->heads);
+  const int64_t rows = std::ssize(plan_->rows);
+  const int64_t padded_rows = round_up(rows, kMaxBlockRows);
+  return {.values = scratch.take<float>(heads * column_count(*plan_) * rows),
+          .columns = static_cast<int>(column_count(*plan_)),
+          .all_rows = static_cast<int>(rows),
+          .key_mass = scratch.take<float>(heads * plan_->keys),
+          .log_totals = scratch.take<float>(heads * padded_rows),
+          .padded_rows = static_cast<int>(padded_rows)};
 }
 
-int64_t Job::result_floats() const {
-  return plan_ ? value_floats() + plan_->batch * std::ssize(plan_->heads) * plan_->keys : 0;
-}
-
-KernelCall Job::call_for(const AttentionInput& slice, const Memory& memory) const {
-  return {.dtype = slice.q.dtype,
-          .head_size = static_cast<int>(slice.head_size()),
-          .batch = static_cast<int>(slice.batch()),
-          .keys = static_cast<int>(slice.keys()),
-          .query_offset = static_cast<int>(slice.query_offset.value_or(0)),
-          .scale = static_cast<float>(slice.effective_scale() * std::numbers::log2e),
-          .q = operand_of(slice.q, slice.heads()),
-          .k = operand_of(slice.k, slice.heads()),
-          .v = operand_of(slice.v.value_or(slice.k), slice.heads()),
-          .heads = {nullptr, slice.heads()},
-          .queries = {nullptr, static_cast<int>(slice.queries())},
-          .device = memory.device,
-          .stream = memory.stream};
+Summary Job::summary_of(const Statistics& statistics, const Memory& memory) const {
+  const auto [first_grid_row, end_grid_row] = rows_on_grid(*plan_);
+  return {.queries = static_cast<int>(plan_->queries),
+          .sampled_queries =
+              plan_->lists_rows() ? memory.indices + queries_at_ + statistics.all_rows : nullptr,
+          .first_grid_row = first_grid_row,
+          .end_grid_row = end_grid_row,
+          .per_nat = static_cast<float>(per_nat(*plan_)),
+          .columns = static_cast<int>(first_probe_column(*plan_)),
+          .out = memory.summaries,
+          .maps = memory.maps};
 }
 
 void Job::add_profile(const AttentionInput& slice, const Memory& memory, KernelCall& call) const {
-  const SliceRows rows = rows_in_slice(*plan_, slice);
+  const auto [first_row, end_row] = rows_between(*plan_, call.query_offset, slice.queries());
   const auto heads = static_cast<int>(plan_->heads.size());
   const int sets = 1 + static_cast<int>(plan_->probes.size());
   call.heads = {memory.indices, heads};
-  call.queries = {plan_->sampled ? memory.indices + queries_at_ + rows.first_row : nullptr,
-                  static_cast<int>(rows.queries.size())};
+  call.queries = {plan_->lists_rows() ? memory.indices + queries_at_ + first_row : nullptr,
+                  end_row - first_row};
   call.key_sets = {memory.indices + heads + sets + 1, memory.indices + heads, sets};
   if (plan_->layout) call.grid = grid_of(*plan_->layout);
-  call.statistics = {.values = memory.results + rows.first_row,
-                     .columns = static_cast<int>(column_count(*plan_)),
-                     .all_rows = static_cast<int>(plan_->rows.size()),
-                     .key_mass = memory.results + value_floats(),
-                     .adds_key_mass = rows.first_row > 0,
-                     .log_totals = memory.scratch + scratch_floats() / 2,
-                     .padded_rows = static_cast<int>(padded_rows())};
+  call.statistics.first_row = first_row;
+}
+
+std::vector<KernelCall> Job::calls(const Memory& memory, Scratch& scratch) const {
+  const AttentionInput& first = slices_.front();
+  auto* const output = static_cast<uint16_t*>(memory.output);
+  const bool fuses = plan_ && !plan_->lists_rows() && std::ssize(plan_->heads) == first.heads();
+  std::vector<KernelCall> calls;
+  if (first.v && !fuses) {
+    KernelCall& call = calls.emplace_back(call_for(first, memory));
+    call.output = output;
+    add_mask(first, scratch, call);
+  }
+  if (!plan_ || plan_->heads.empty()) return calls;
+
+  const Statistics statistics = statistics_in(scratch);
+  for (const AttentionInput& slice : slices_) {
+    KernelCall& call = calls.emplace_back(call_for(slice, memory));
+    if (fuses) call.output = output;
+    call.statistics = statistics;
+    add_profile(slice, memory, call);
+    add_mask(slice, scratch, call);
+  }
+  calls.back().summary = summary_of(statistics, memory);
+  return calls;
 }
 
 void Job::launch(const Memory& memory, Launcher launcher) const {
-  const AttentionInput& first = slices_.front();
-  auto* const output = static_cast<uint16_t*>(memory.output);
-  if (output != nullptr && (!first.v || slices_.size() > 1)) {
-    fail("the attention output needs v, and one slice at a time");
+  const bool has_output = memory.output != nullptr;
+  if (has_output != slices_.front().v.has_value() || (has_output && slices_.size() > 1)) {
+    fail("the attention output goes with v, and with one slice at a time");
   }
-  const bool fuses = plan_ && !plan_->sampled && std::ssize(plan_->heads) == first.heads();
-  if (output != nullptr && !fuses) {
-    KernelCall call = call_for(first, memory);
-    call.output = output;
-    add_mask(first, memory.scratch, call);
-    queue(launcher, call);
+  Scratch scratch(memory.scratch);
+  for (const KernelCall& call : calls(memory, scratch)) {
+    if (const char* fault = launcher(&call)) fail<Error>("the cuda engine cannot start: {}", fault);
   }
-  if (!plan_) return;
-  for (const AttentionInput& slice : slices_) {
-    KernelCall call = call_for(slice, memory);
-    if (fuses) call.output = output;
-    add_profile(slice, memory, call);
-    add_mask(slice, memory.scratch, call);
-    if (call.queries.count > 0 && call.heads.count > 0) queue(launcher, call);
-  }
-}
-
-Profile Job::finish(std::span<float> results) const {
-  if (!plan_ || std::ssize(results) != result_floats()) fail("these are not the job's results");
-  RowStatistics statistics(*plan_);
-  const std::shared_ptr<std::byte> unowned(std::shared_ptr<void>(),
-                                           std::as_writable_bytes(results).data());
-  statistics.values = Tensor(DType::kFloat32, statistics.values.shape(), unowned);
-  const std::span<const float> key_mass = results.subspan(value_floats());
-  std::copy(key_mass.begin(), key_mass.end(), statistics.key_mass.values<double>().begin());
-  for (int64_t head = 0; bool& is_spoiled : statistics.non_finite.values<bool>()) {
-    is_spoiled = !all_finite(key_mass.subspan(head++ * plan_->keys, plan_->keys));
-  }
-  return summarize(*plan_, statistics);
 }
 
 }  // namespace headscope::cuda

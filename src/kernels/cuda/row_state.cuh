@@ -1,4 +1,12 @@
-// One query's statistics, which stream with the online softmax.
+// One query's statistics, gathered in a single sweep of the keys by an online softmax.
+//
+// A weight is 2^(score - maximum) / total, but the row's maximum and total are known only after the
+// last key. So the sums are of *probabilities*: 2^(score - the maximum so far). When the maximum
+// rises, every sum shrinks by the same factor, and at the end each is divided by the total. The
+// entropy fits this scheme too, as it follows from the total and the sum of probability * exponent.
+//
+// A *span* of keys never crosses the end of a frame. Most spans then need only their sum, and
+// single keys' positions matter only in the query's own frame and beside its tube.
 #pragma once
 
 #include <cfloat>
@@ -9,12 +17,12 @@ namespace headscope::cuda {
 
 inline constexpr int kOffGrid = -1;
 
-struct GridPlace {
+struct GridIndex {
   int frame = kOffGrid;
   int offset = 0;  ///< Within the frame.
 };
 
-HEADSCOPE_DEVICE GridPlace grid_place(const Grid& grid, int token) {
+HEADSCOPE_DEVICE GridIndex grid_place(const Grid& grid, int token) {
   const int place = token - grid.first;
   if (place < 0 || place >= grid.tokens) return {};
   return {place / grid.frame_tokens, place % grid.frame_tokens};
@@ -23,11 +31,11 @@ HEADSCOPE_DEVICE GridPlace grid_place(const Grid& grid, int token) {
 /// Keys of one frame, or extra ones. A query then needs a key's own position only in the tiles of
 /// its frame and in those beside its tube; of the others it needs just the sum.
 struct KeySpan : Span {
-  GridPlace place;
+  GridIndex place;
 };
 
 HEADSCOPE_DEVICE KeySpan key_span_from(const KernelCall& call, int first) {
-  const GridPlace place = grid_place(call.grid, first);
+  const GridIndex place = grid_place(call.grid, first);
   int left = call.grid.frame_tokens - place.offset;
   if (place.frame == kOffGrid)
     left = (first < call.grid.first ? call.grid.first : call.keys) - first;
@@ -78,26 +86,26 @@ struct Moments {
   }
 };
 
-/// One lane's share. The sums are of powers, 2^(score - peak), and the peak is the quad's.
+/// One lane's share of a query's sums. `row_max` is the same in all lanes of its quad.
 struct RowState {
-  GridPlace place;
-  float peak = kExcluded;
+  GridIndex place;
+  float row_max = kExcluded;
   float total = 0;
-  float moment = 0;  ///< Of power * (score - peak), which gives the entropy.
+  float moment = 0;  ///< Of probability * (score - row_max), which gives the entropy.
   float extra = 0;
   float temporal = 0;
   float tube = 0;
   Moments frames;
   Moments own_frame;
 
-  /// Turns the scores into powers. Returns the factor by which earlier sums have shrunk.
+  /// Turns the scores into probabilities. Returns the factor by which earlier sums have shrunk.
   HEADSCOPE_DEVICE float add(ScoreRow& scores, const Grid& grid, const KeySpan& span) {
-    const float factor = raise_peak(scores);
+    const float factor = raise_max(scores);
     float mass = 0;
     float tile_moment = 0;
 #pragma unroll
     for (float& score : scores) {
-      const float exponent = score - peak;
+      const float exponent = score - row_max;
       score = fast_exp2(exponent);
       mass += score;
       tile_moment += score * exponent;
@@ -132,16 +140,16 @@ struct RowState {
   }
 
  private:
-  HEADSCOPE_DEVICE float raise_peak(const ScoreRow& scores) {
-    float highest = peak;
+  HEADSCOPE_DEVICE float raise_max(const ScoreRow& scores) {
+    float highest = row_max;
 #pragma unroll
     for (const float score : scores) {
       highest = fmaxf(highest, score);
     }
     highest = quad_max(highest);
-    const float drop = peak - highest;
+    const float drop = row_max - highest;
     const float factor = fast_exp2(drop);
-    peak = highest;
+    row_max = highest;
     total *= factor;
     moment = moment * factor + drop * total;
     extra *= factor;
@@ -152,40 +160,42 @@ struct RowState {
     return factor;
   }
 
-  HEADSCOPE_DEVICE void add_positions(const ScoreRow& powers, float mass, const Grid& grid,
+  HEADSCOPE_DEVICE void add_positions(const ScoreRow& probabilities, float mass, const Grid& grid,
                                       const KeySpan& span) {
     if (span.place.frame == kOffGrid) {
       extra += mass;
       return;
     }
+    const int first = span.place.offset + swept_place(0);
     frames.add(mass, fabsf(static_cast<float>(span.place.frame - place.frame)));
     if (span.place.frame == place.frame) {
-      add_own_frame(powers, grid, span.place.offset);
+      add_own_frame(probabilities, grid, first);
       return;
     }
     temporal += mass;
     const int ahead = span.place.offset - place.offset;
     const int reach = grid.columns + 1;
-    if (ahead <= reach && ahead + span.count > -reach) add_tube(powers, grid, span.place.offset);
+    if (ahead <= reach && ahead + span.count > -reach) add_tube(probabilities, grid, first);
   }
 
-  HEADSCOPE_DEVICE void add_own_frame(const ScoreRow& powers, const Grid& grid, int first) {
+  HEADSCOPE_DEVICE void add_own_frame(const ScoreRow& probabilities, const Grid& grid, int first) {
     const Point own(grid, place.offset);
 #pragma unroll
     for (int column = 0; column < kLaneColumns; ++column) {
-      const Point key(grid, first + swept_place(column));
+      const Point key(grid, first + column_step(column));
       const auto down = static_cast<float>(key.row - own.row);
       const auto across = static_cast<float>(key.column - own.column);
-      own_frame.add(powers[column], fast_sqrt(down * down + across * across));
+      own_frame.add(probabilities[column], fast_sqrt(down * down + across * across));
     }
   }
 
-  HEADSCOPE_DEVICE void add_tube(const ScoreRow& powers, const Grid& grid, int first) {
+  HEADSCOPE_DEVICE void add_tube(const ScoreRow& probabilities, const Grid& grid, int first) {
     const Point own(grid, place.offset);
 #pragma unroll
     for (int column = 0; column < kLaneColumns; ++column) {
-      const Point key(grid, first + swept_place(column));
-      if (abs(key.row - own.row) <= 1 && abs(key.column - own.column) <= 1) tube += powers[column];
+      const Point key(grid, first + column_step(column));
+      if (abs(key.row - own.row) <= 1 && abs(key.column - own.column) <= 1)
+        tube += probabilities[column];
     }
   }
 };

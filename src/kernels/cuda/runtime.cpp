@@ -5,7 +5,7 @@
 #include <new>
 
 #include "core/fail.h"
-#include "headscope/backends.h"
+#include "headscope/gpus.h"
 
 namespace headscope {
 namespace {

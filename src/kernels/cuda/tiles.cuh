@@ -1,72 +1,54 @@
-// Tiles of tokens, and their products on the tensor cores.
+// Tiles of tokens, and their products on the tensor cores. block.cuh defines warp, lane and quad.
 //
-// A block of four warps holds some tokens in registers, and sweeps the other side's past them, 64
-// at a time. The held tokens come in bands of 64, of which each warp has 16.
+// Every pass over scores works alike. A block *holds* 64 or 128 tokens of one side in its
+// registers: one or two *bands* of 64. It then *sweeps* the other side's tokens past them, a *tile*
+// of 64 at a time. Tiles go through shared memory, where one is being fetched while the other is
+// multiplied.
+//
+// The 64 x 64 scores of a band and a tile never leave the registers. A warp has 16 of those rows, a
+// quad two, and each of its lanes 16 of their 64 columns. `held_place` and `swept_place` say which.
 #pragma once
 
-#include <cmath>
-#include <limits>
-
-#include "kernels/cuda/kernel_call.h"
-#include "kernels/cuda/warp.cuh"
+#include "kernels/cuda/block.cuh"
 
 namespace headscope::cuda {
-
-inline constexpr int kLanes = 32;
-inline constexpr int kWarps = 4;
-inline constexpr int kBlockThreads = kWarps * kLanes;
-inline constexpr int kWarpRows = kTileTokens / kWarps;
 
 /// Of a row's 64 scores, each lane of a quad has this many.
 inline constexpr int kLaneColumns = kTileTokens / 4;
 
-// With MSVC, the macros and the tests of <cmath> are not usable in device code.
-inline constexpr float kInfinite = std::numeric_limits<float>::infinity();
-inline constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
-
 /// The score of a key that is left out. It is finite, so that only bad input makes a NaN.
 inline constexpr float kExcluded = -1e30F;
 
-HEADSCOPE_DEVICE int lane_index() {
-  return thread_index() % kLanes;
+/// Which of the block's held tokens a row of one of a warp's quads is. A quad's rows are
+/// neighbours, so that one load gets their biases.
+template <int kBands>
+HEADSCOPE_DEVICE int held_place(int row, int quad = lane_index() / 4) {
+  return (warp_index() * 8 + quad) * 2 * kBands + row;
 }
 
-HEADSCOPE_DEVICE int warp_index() {
-  return thread_index() / kLanes;
-}
-
-HEADSCOPE_DEVICE int least(int a, int b) {
-  return a < b ? a : b;
-}
-
-HEADSCOPE_DEVICE int index_at(const Indices& indices, int place) {
-  return indices.listed != nullptr ? indices.listed[place] : place;
-}
-
-/// Which of the block's held tokens a lane's row is. A lane has two rows in each band.
-HEADSCOPE_DEVICE int held_place(int row) {
-  return row / 2 * kTileTokens + warp_index() * kWarpRows + row % 2 * 8 + lane_index() / 4;
+/// How far a lane's column lies from its first.
+HEADSCOPE_DEVICE int column_step(int column) {
+  return column / 2 * 8 + column % 2;
 }
 
 /// Which token of a tile, or which channel of an output, a lane's column is.
 HEADSCOPE_DEVICE int swept_place(int column) {
-  return column / 2 * 8 + lane_index() % 4 * 2 + column % 2;
-}
-
-HEADSCOPE_DEVICE float quad_sum(float value) {
-  value += shuffle_xor(value, 1);
-  return value + shuffle_xor(value, 2);
-}
-
-HEADSCOPE_DEVICE float quad_max(float value) {
-  value = fmaxf(value, shuffle_xor(value, 1));
-  return fmaxf(value, shuffle_xor(value, 2));
+  return lane_index() % 4 * 2 + column_step(column);
 }
 
 /// Up to a tile of neighbouring places in a list of tokens.
 struct Span {
   int first = 0;
   int count = 0;
+  uint32_t mask_traits = 0;
+
+  [[nodiscard]] HEADSCOPE_DEVICE bool is_biased() const {
+    return (mask_traits & MaskTile::kBiased) != 0;
+  }
+
+  [[nodiscard]] HEADSCOPE_DEVICE bool is_in_table() const {
+    return (mask_traits & MaskTile::kOutsideTable) == 0;
+  }
 };
 
 /// Some tokens of one head of q, k or v.
@@ -79,6 +61,10 @@ struct Tokens {
 
   [[nodiscard]] HEADSCOPE_DEVICE Span span_from(int first) const {
     return {first, least(kTileTokens, indices.count - first)};
+  }
+
+  [[nodiscard]] HEADSCOPE_DEVICE const uint16_t* at(int place) const {
+    return data + index_at(indices, place) * stride;
   }
 
   const uint16_t* data;
@@ -98,8 +84,8 @@ struct Tile {
 #pragma unroll
     for (int step = 0; step < kTileTokens; step += kBlockThreads / kPieces) {
       const int place = step + thread_index() / kPieces;
-      const int token = index_at(source.indices, least(first + place, source.indices.count - 1));
-      copy_async(&tokens[place][channel], source.data + token * source.stride + channel);
+      const uint16_t* const token = source.at(least(first + place, source.indices.count - 1));
+      copy_async(&tokens[place][channel], token + channel);
     }
   }
 };
@@ -111,29 +97,30 @@ using Scores = std::array<ScoreRow, 2 * kBands>;
 
 /// A warp's held tokens. With two bands, each value read from shared memory is used twice.
 template <DType kType, int kDim, int kBands>
-class Held {
+class RegisterTile {
  public:
   /// Passes through `tiles`, which are free again on return.
-  HEADSCOPE_DEVICE Held(const Tokens& source, int first, Tile<kDim>* tiles) {
+  HEADSCOPE_DEVICE RegisterTile(const Tokens& source, int first, Tile<kDim>* tiles) {
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
       tiles[band].fetch(source, first + band * kTileTokens);
     }
     wait_for_copies();
     sync_block();
-    const int place = warp_index() * kWarpRows + lane_index() % 16;
 #pragma unroll
     for (int band = 0; band < kBands; ++band) {
+      const int place = held_place<kBands>(2 * band + lane_index() / 8 % 2, lane_index() % 8);
+      const auto& token = tiles[place / kTileTokens].tokens[place % kTileTokens];
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         const int channel = step * 16 + lane_index() / 16 * 8;
-        fragments_[band][step] = load_matrices<false>(&tiles[band].tokens[place][channel]);
+        fragments_[band][step] = load_matrices<false>(&token[channel]);
       }
     }
     sync_block();
   }
 
-  [[nodiscard]] HEADSCOPE_DEVICE Scores<kBands> times(const Tile<kDim>& tile, float scale) const {
+  [[nodiscard]] HEADSCOPE_DEVICE Scores<kBands> times(const Tile<kDim>& tile) const {
     Scores<kBands> scores{};
     const int lane = lane_index();
 #pragma unroll
@@ -151,13 +138,6 @@ class Held {
         }
       }
     }
-#pragma unroll
-    for (ScoreRow& row : scores) {
-#pragma unroll
-      for (float& score : row) {
-        score *= scale;
-      }
-    }
     return scores;
   }
 
@@ -167,13 +147,25 @@ class Held {
 };
 
 template <int kBands>
+HEADSCOPE_DEVICE void scale_by(float scale, Scores<kBands>& scores) {
+#pragma unroll
+  for (ScoreRow& row : scores) {
+#pragma unroll
+    for (float& score : row) {
+      score *= scale;
+    }
+  }
+}
+
+template <int kBands>
 HEADSCOPE_DEVICE void exclude_past(int count, Scores<kBands>& scores) {
   if (count == kTileTokens) return;
+  const int own_count = count - swept_place(0);
 #pragma unroll
   for (int column = 0; column < kLaneColumns; ++column) {
 #pragma unroll
     for (ScoreRow& row : scores) {
-      if (swept_place(column) >= count) row[column] = kExcluded;
+      if (column_step(column) >= own_count) row[column] = kExcluded;
     }
   }
 }
@@ -219,18 +211,39 @@ struct Output {
   }
 };
 
-/// Visits each span in one of two stages of shared memory, while the next is fetched into the
-/// other.
-template <typename SpanFrom, typename Fetch, typename Visit>
-HEADSCOPE_DEVICE void sweep(SpanFrom span_from, Fetch fetch, Visit visit) {
+/// Visits each span in one of two tiles, while the next is fetched into the other.
+template <int kDim, typename SpanFrom, typename Visit>
+HEADSCOPE_DEVICE void sweep(const Tokens& tokens, Tile<kDim>* tiles, SpanFrom span_from,
+                            Visit visit) {
   auto span = span_from(0);
-  if (span.count > 0) fetch(0, span.first);
+  if (span.count > 0) tiles[0].fetch(tokens, span.first);
   for (int stage = 0; span.count > 0; stage ^= 1) {
-    wait_for_copies();
-    sync_block();  // This stage has arrived, and no warp still reads the other.
     const auto next = span_from(span.first + span.count);
-    if (next.count > 0) fetch(stage ^ 1, next.first);
-    visit(stage, span);
+    wait_for_copies();
+    sync_block();  // This tile has arrived, and no warp still reads the other.
+    if (next.count > 0) tiles[stage ^ 1].fetch(tokens, next.first);
+    visit(tiles[stage], span);
+    span = next;
+  }
+}
+
+/// The same with a tile for keys and one for values, each fetched while the other is multiplied.
+/// Two of each would leave room for only one block on a multiprocessor of a consumer GPU.
+template <int kDim, typename SpanFrom, typename Score, typename Visit>
+HEADSCOPE_DEVICE void sweep_with_values(const Tokens& keys, const Tokens& values, Tile<kDim>* tiles,
+                                        SpanFrom span_from, Score score, Visit visit) {
+  auto span = span_from(0);
+  if (span.count > 0) tiles[0].fetch(keys, span.first);
+  while (span.count > 0) {
+    const auto next = span_from(span.first + span.count);
+    wait_for_copies();
+    sync_block();
+    tiles[1].fetch(values, span.first);
+    auto scores = score(tiles[0]);
+    wait_for_copies();
+    sync_block();
+    if (next.count > 0) tiles[0].fetch(keys, next.first);
+    visit(scores, tiles[1], span);
     span = next;
   }
 }

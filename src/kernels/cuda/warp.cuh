@@ -9,7 +9,7 @@
 #include <array>
 #include <cstdint>
 
-#include "headscope/tensor.h"
+#include "kernels/cuda/kernel_call.h"
 
 #define HEADSCOPE_DEVICE __device__ __forceinline__
 
@@ -34,12 +34,32 @@ HEADSCOPE_DEVICE void sync_block() {
   __syncthreads();
 }
 
-HEADSCOPE_DEVICE void sync_warp() {
-  __syncwarp();
+template <typename T>
+HEADSCOPE_DEVICE T shuffle_xor(T value, int lane_mask) {
+  return __shfl_xor_sync(0xFFFFFFFF, value, lane_mask);
 }
 
-HEADSCOPE_DEVICE float shuffle_xor(float value, int lane_mask) {
-  return __shfl_xor_sync(0xFFFFFFFF, value, lane_mask);
+HEADSCOPE_DEVICE uint32_t bits_of(float value) {
+  return __float_as_uint(value);
+}
+
+/// Hides where a value comes from. The compiler then neither spreads its terms over each of its
+/// uses, nor moves those out of a loop and into registers that a rare branch alone would read.
+template <typename T>
+HEADSCOPE_DEVICE T opaque(T value) {
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+  return value;
+}
+
+/// The compiler cannot tell the memory of a pointer that it has loaded.
+template <typename T>
+HEADSCOPE_DEVICE T load_global(const T* address) {
+  __builtin_assume(__isGlobal(address));
+  return *address;
 }
 
 HEADSCOPE_DEVICE uint32_t shared_address(const void* pointer) {
@@ -134,26 +154,25 @@ HEADSCOPE_DEVICE float fast_inverse(float x) {
   return x;
 }
 
-template <typename Kernel, typename Arguments>
-__global__ void __launch_bounds__(Kernel::kThreads, 2) entry(const Arguments arguments) {
-  Kernel::run(arguments);
+/// The bounds keep the registers of two blocks within a multiprocessor's.
+template <typename Kernel>
+__global__ void __launch_bounds__(kBlockThreads, 2) entry(const KernelCall call) {
+  Kernel::run(call);
 }
 
-/// Returns null, or the reason why the kernel could not be queued.
-template <typename Kernel, typename Arguments>
-const char* launch(Extent blocks, int shared_bytes, const Arguments& arguments) {
-  const auto kernel = entry<Kernel, Arguments>;
-  cudaError_t status = cudaSetDevice(arguments.device);
-  if (status == cudaSuccess) {
-    status = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                  Kernel::shared_bytes(true));
-  }
-  if (status == cudaSuccess) {
-    const auto stream = static_cast<cudaStream_t>(arguments.stream);
-    kernel<<<blocks, Kernel::kThreads, shared_bytes, stream>>>(arguments);
-  }
-  const cudaError_t last = cudaGetLastError();  // Also clears it for the next call.
-  if (status == cudaSuccess) status = last;
+// Both return null, or the reason why they failed.
+
+inline const char* select_device(int device) {
+  const cudaError_t status = cudaSetDevice(device);
+  cudaGetLastError();  // Clears it, so that no later launch is blamed.
+  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
+}
+
+template <typename Kernel>
+const char* launch(Extent blocks, const KernelCall& call) {
+  const auto stream = static_cast<cudaStream_t>(call.stream);
+  entry<Kernel><<<blocks, kBlockThreads, Kernel::kSharedBytes, stream>>>(call);
+  const cudaError_t status = cudaGetLastError();
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 

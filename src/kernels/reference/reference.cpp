@@ -1,3 +1,9 @@
+// Attention and its metrics as their definitions state them, in float64, to test the engines
+// against.
+//
+// There is no tiling and no online softmax. For one query at a time it computes the whole row of
+// weights, and reads each metric off that row. Distances are gathered in a histogram of the
+// attention at each distance, whose mean and spread are taken at the end.
 #include "kernels/reference/reference.h"
 
 #include <algorithm>
@@ -52,14 +58,14 @@ class Head {
     for (int64_t key = 0; key < std::ssize(row); ++key) {
       const double dot =
           std::inner_product(q_[query].begin(), q_[query].end(), k_[key].begin(), 0.0);
-      row[key] = input_.effective_scale() * dot + bias(query, key);
+      row[key] = input_.effective_scale() * dot + bias(query, key) + terms(query, key);
     }
     if (std::count(row.begin(), row.end(), -kInfinity) == std::ssize(row)) return {};
 
-    const double peak = *std::max_element(row.begin(), row.end());
+    const double row_max = *std::max_element(row.begin(), row.end());
     double sum = 0;
     for (double& value : row) {
-      value = std::exp(value - peak);
+      value = std::exp(value - row_max);
       sum += value;
     }
     for (double& value : row) {
@@ -76,6 +82,17 @@ class Head {
     const double value = load_double(mask_->address({batch_, head_, row, key}), mask_->dtype);
     if (mask_->dtype == DType::kBool) return value != 0 ? 0 : -kInfinity;
     return value;
+  }
+
+  [[nodiscard]] double terms(int64_t query, int64_t key) const {
+    double sum = 0;
+    for (const BiasTerm& term : input_.bias) {
+      if (term.row != batch_ || !contains(term.heads, head_)) continue;
+      const double of_query = term.queries.values<const float>()[query];
+      const double of_key = term.keys.values<const float>()[key];
+      if (of_query != 0 && of_key != 0) sum += of_query * of_key;
+    }
+    return sum;
   }
 
   const AttentionInput& input_;

@@ -1,3 +1,6 @@
+// Neighborhood attention as its definition states it, in float64. For each query it lists the keys
+// of the window, and takes a plain softmax over them. Near an edge the window keeps its size and
+// slides inward; on an axis that is too short, it shrinks to the axis.
 #include <algorithm>
 #include <cmath>
 
@@ -41,11 +44,11 @@ std::vector<float> attend_window(const NeighborhoodInput& input, int64_t batch, 
       scores[key] += input.effective_scale() * at(input.q, query, i) * at(input.k, keys[key], i);
     }
   }
-  const double peak = *std::max_element(scores.begin(), scores.end());
+  const double row_max = *std::max_element(scores.begin(), scores.end());
   double total = 0;
   std::vector<double> sums(size);
   for (size_t key = 0; key < keys.size(); ++key) {
-    const double weight = std::exp(scores[key] - peak);
+    const double weight = std::exp(scores[key] - row_max);
     total += weight;
     for (int64_t i = 0; i < size; ++i) {
       sums[i] += weight * at(input.v, keys[key], i);

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cfloat>
 #include <cmath>
 #include <cstdint>
 
 #include "emulator.h"
+#include "kernels/cuda/kernel_call.h"
 
 #define HEADSCOPE_DEVICE inline
 
@@ -17,11 +19,30 @@ using emulator::block_index;
 using emulator::copy_async;
 using emulator::Extent;
 using emulator::shared_memory;
-using emulator::shuffle_xor;
 using emulator::sync_block;
-using emulator::sync_warp;
 using emulator::thread_index;
 using emulator::wait_for_copies;
+
+template <typename T>
+T shuffle_xor(T value, int lane_mask) {
+  return std::bit_cast<T>(emulator::shuffle_xor(std::bit_cast<uint32_t>(value), lane_mask));
+}
+
+inline uint32_t bits_of(float value) {
+  return std::bit_cast<uint32_t>(value);
+}
+
+template <typename T>
+T opaque(T value) {
+  return value;
+}
+
+template <typename T>
+T load_global(const T* address) {
+  emulator::require(reinterpret_cast<uintptr_t>(address) % sizeof(T) == 0,
+                    "a load must be aligned to its size");
+  return *address;
+}
 
 template <bool kTransposed>
 std::array<uint32_t, 4> load_matrices(const uint16_t* row) {
@@ -46,6 +67,7 @@ uint32_t pack(float first, float second) {
 
 template <DType kType>
 float unpack(uint16_t bits) {
+  ++headscope_counters.unpacked;
   return emulator::widen(kType, bits);
 }
 
@@ -65,9 +87,13 @@ inline float fast_inverse(float x) {
   return flushed(1 / flushed(x));
 }
 
-template <typename Kernel, typename Arguments>
-const char* launch(Extent blocks, int shared_bytes, const Arguments& arguments) {
-  return emulator::launch(blocks, Kernel::kThreads, shared_bytes, [&] { Kernel::run(arguments); });
+inline const char* select_device(int /*device*/) {
+  return nullptr;
+}
+
+template <typename Kernel>
+const char* launch(Extent blocks, const KernelCall& call) {
+  return emulator::launch(blocks, kBlockThreads, Kernel::kSharedBytes, [&] { Kernel::run(call); });
 }
 
 }  // namespace headscope::cuda

@@ -1,0 +1,1 @@
+"""Rankings, maps and roles: what a run says about its heads."""

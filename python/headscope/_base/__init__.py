@@ -1,0 +1,1 @@
+"""What every other part uses: options, attention calls and memory."""

@@ -1,0 +1,1 @@
+"""Records the attention of a running model."""

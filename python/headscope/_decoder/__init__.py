@@ -1,0 +1,1 @@
+"""LTX-2's diffusion video decoder."""

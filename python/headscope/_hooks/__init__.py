@@ -1,0 +1,1 @@
+"""Leads a model's attention calls to whatever watches or wraps them."""

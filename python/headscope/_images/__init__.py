@@ -1,0 +1,1 @@
+"""Masks and frames, from files, arrays and images."""

@@ -1,0 +1,1 @@
+"""Attention and its profile, for plain tensors."""

@@ -1,0 +1,1 @@
+"""Edits, and how they are applied to a model's attention."""

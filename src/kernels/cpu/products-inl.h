@@ -1,0 +1,105 @@
+// The two products of attend-inl.h, in fp32 and in pairs of bfloat16:
+//
+// - `score` multiplies a chunk's keys with a panel's queries.
+// - `mix` shrinks the panel's output by `decay`, and adds the probabilities times v.
+#if defined(HEADSCOPE_PRODUCTS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef HEADSCOPE_PRODUCTS_INL_H
+#undef HEADSCOPE_PRODUCTS_INL_H
+#else
+#define HEADSCOPE_PRODUCTS_INL_H
+#endif
+
+#include "kernels/cpu/pairs-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headscope::cpu::HWY_NAMESPACE {
+
+/// The live keys of one chunk, which one round of the loop works on.
+struct Chunk {
+  int64_t index;
+  int64_t first_key;
+  int64_t keys;
+};
+
+struct FloatProducts {
+  static HWY_NOINLINE void score(const Block& block, const Chunk& chunk, const Panel& panel,
+                                 float* scores) {
+    for (int64_t key = 0; key < chunk.keys; key += kTileRows) {
+      prefetch<kTileRows>(scores + (key + kTileRows) * kPanelWidth);
+      multiply_tile<false>(block.packed.k + (chunk.first_key + key) * block.head_size, panel.q,
+                           block.head_size, nullptr, scores + key * kPanelWidth);
+    }
+  }
+
+  static HWY_NOINLINE void mix(const Block& block, const Chunk& chunk, const Panel& panel,
+                               const float* probabilities, const float* decay) {
+    const int64_t skipped = chunk.first_key % kChunkKeys;
+    const float* values = block.packed.v + (chunk.first_key - skipped) * block.padded_value_size +
+                          skipped * kTileRows;
+    for (int64_t channel = 0; channel < block.padded_value_size; channel += kTileRows) {
+      multiply_tile<true>(values + channel * kChunkKeys, probabilities, chunk.keys, decay,
+                          panel.output + channel * kPanelWidth);
+    }
+  }
+};
+
+template <typename Unit>
+class PairProducts {
+ public:
+  HWY_NOINLINE void score(const Block& block, const Chunk& chunk, const Panel& panel,
+                          float* scores) {
+    const int64_t depth = pair_depth(block.head_size);
+    const Vec scale = splat(block.scale);
+    for (int64_t key = 0; key < chunk.keys; key += kPairTileRows) {
+      float* own = scores + key * kPanelWidth;
+      prefetch<kPairTileRows>(own);
+      unit_.multiply(block.packed.k + (chunk.first_key + key) * depth, panel.q_pairs, depth, sums_);
+      for (int64_t i = 0; i < kPairTileRows * kPanelWidth; i += kLanes) {
+        hn::Store(hn::Mul(hn::Load(kFloats, sums_ + i), scale), kFloats, own + i);
+      }
+    }
+  }
+
+  HWY_NOINLINE void mix(const Block& block, const Chunk& chunk, const Panel& panel,
+                        const float* probabilities, const float* decay) {
+    if (block.padded_value_size == 0) return;
+    pair_up(probabilities, chunk.keys);
+    const float* values = block.packed.v + chunk.index * block.padded_value_size * kChunkPairs;
+    const int64_t first_pair = chunk.first_key % kChunkKeys / 2;
+    for (int64_t channel = 0; channel < block.padded_value_size; channel += kPairTileRows) {
+      unit_.multiply(values + pair_place(channel, first_pair, kChunkPairs), pairs_,
+                     pair_depth(chunk.keys), sums_);
+      float* output = panel.output + channel * kPanelWidth;
+      for (int64_t row = 0; row < kPairTileRows; ++row) {
+        for (int64_t part = 0; part < kPanelVectors; ++part) {
+          const Vec sum = load(sums_, row, part);
+          store(hn::MulAdd(load(output, row, part), load(decay, 0, part), sum), output, row, part);
+        }
+      }
+    }
+  }
+
+ private:
+  void pair_up(const float* probabilities, int64_t keys) {
+    for (int64_t pair = 0; pair < keys / 2; ++pair) {
+      for (int64_t part = 0; part < kPanelVectors; ++part) {
+        const Vec first = load(probabilities, 2 * pair, part);
+        store(pairs_of(first, load(probabilities, 2 * pair + 1, part)), pairs_, pair, part);
+      }
+    }
+    std::fill(pairs_ + keys / 2 * kPanelWidth, pairs_ + pair_depth(keys) * kPanelWidth, 0.0F);
+    if (keys % 2 == 0) return;
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      store(pairs_of(load(probabilities, keys - 1, part), zero()), pairs_, keys / 2, part);
+    }
+  }
+
+  Unit unit_;
+  HWY_ALIGN float pairs_[kChunkPairs * kPanelWidth] = {};
+  HWY_ALIGN float sums_[kPairTileRows * kPanelWidth] = {};
+};
+
+}  // namespace headscope::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,179 @@
+// Attention over a list of key blocks, with the register tile and the online softmax of the dense
+// kernel (kernels/cpu/attend-inl.h). A *chunk* here is four blocks that may lie anywhere. The
+// panels of a query block take turns at each chunk, so only the first has to wait for memory.
+#if defined(HEADSCOPE_SPARSE_ATTEND_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef HEADSCOPE_SPARSE_ATTEND_INL_H
+#undef HEADSCOPE_SPARSE_ATTEND_INL_H
+#else
+#define HEADSCOPE_SPARSE_ATTEND_INL_H
+#endif
+
+#include <algorithm>
+#include <limits>
+
+#include "core/numbers.h"
+#include "headscope/attention.h"
+#include "kernels/cpu/tile-inl.h"
+#include "kernels/cpu/transpose-inl.h"
+#include "kernels/sparse/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace headscope::sparse::HWY_NAMESPACE {
+
+inline constexpr int64_t kChunkBlocks = 4;
+inline constexpr int64_t kBlockScores = kBlockKeys * kPanelWidth;
+
+/// 2^(score - maximum), and exactly 0 far below it.
+HWY_INLINE Vec probability_of(Vec score, Vec maximum) {
+  return exp2(hn::Max(hn::Sub(score, maximum), splat(-127.0F)));
+}
+
+HWY_NOINLINE void score_block(Sizes sizes, const KeyBlock& block, const float* panel,
+                              float* scores) {
+  for (int64_t key = 0; key < kBlockKeys; key += kTileRows) {
+    multiply_tile<false>(block.data + key * sizes.head, panel, sizes.head, nullptr,
+                         scores + key * kPanelWidth);
+  }
+  for (int64_t key = 0; block.bias != nullptr && key < kBlockKeys; ++key) {
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      store(hn::Add(load(scores, key, part), splat(block.bias[key])), scores, key, part);
+    }
+  }
+}
+
+/// Replaces scores by probabilities, and brings `maximum` and `total` up to date. `decay` becomes
+/// the factor by which the new maximum shrinks all that was summed before.
+HWY_NOINLINE void exponentiate(int64_t keys, float* HWY_RESTRICT scores, float* maximum,
+                               float* total, float* decay) {
+  Vec highest[kPanelVectors];
+  Vec sums[kPanelVectors];
+  for (int64_t part = 0; part < kPanelVectors; ++part) {
+    highest[part] = load(maximum, 0, part);
+    sums[part] = zero();
+  }
+  for (int64_t key = 0; key < keys; ++key) {
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      highest[part] = hn::Max(highest[part], load(scores, key, part));
+    }
+  }
+  for (int64_t part = 0; part < kPanelVectors; ++part) {
+    for (int64_t key = 0; key < keys; ++key) {
+      const Vec probability = probability_of(load(scores, key, part), highest[part]);
+      store(probability, scores, key, part);
+      sums[part] = hn::Add(sums[part], probability);
+    }
+    const Vec shrunk = probability_of(load(maximum, 0, part), highest[part]);
+    store(shrunk, decay, 0, part);
+    store(hn::MulAdd(load(total, 0, part), shrunk, sums[part]), total, 0, part);
+    store(highest[part], maximum, 0, part);
+  }
+}
+
+/// One register tile of output = output * decay + probabilities times values, over a whole chunk.
+/// `values` is where that tile's channels lie within a block.
+HWY_NOINLINE void mix_tile(std::span<const KeyBlock> chunk, int64_t values,
+                           const float* HWY_RESTRICT probabilities, const float* decay,
+                           float* HWY_RESTRICT output) {
+  Vec sums[kTileRows][kPanelVectors];
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      sums[row][part] = hn::Mul(load(output, row, part), load(decay, 0, part));
+    }
+  }
+  for (const KeyBlock& block : chunk) {
+    const float* scalars = block.data + values;
+    HWY_UNROLL(4)
+    for (int64_t key = 0; key < kBlockKeys; ++key) {
+      HWY_UNROLL(8)
+      for (int64_t row = 0; row < kTileRows; ++row) {
+        const Vec scalar = splat(scalars[key * kTileRows + row]);
+        HWY_UNROLL(3)
+        for (int64_t part = 0; part < kPanelVectors; ++part) {
+          sums[row][part] = hn::MulAdd(scalar, load(probabilities, key, part), sums[row][part]);
+        }
+      }
+    }
+    probabilities += kBlockScores;
+  }
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      store(sums[row][part], output, row, part);
+    }
+  }
+}
+
+inline void attend(Sizes sizes, std::span<const KeyBlock> blocks, std::span<const float> panels,
+                   float* scratch, Rows output) {
+  const int64_t queries = std::ssize(panels) / sizes.head;
+  HWY_ALIGN float scores[kChunkBlocks * kBlockScores];
+  HWY_ALIGN float maxima[kBlockQueries];
+  HWY_ALIGN float totals[kBlockQueries] = {};
+  HWY_ALIGN float decay[kPanelWidth];
+  std::fill_n(maxima, kBlockQueries, std::numeric_limits<float>::lowest());
+  std::fill_n(scratch, queries * sizes.value, 0.0F);
+
+  for (int64_t done = 0; done < std::ssize(blocks); done += kChunkBlocks) {
+    const auto chunk =
+        blocks.subspan(done, std::min<int64_t>(kChunkBlocks, std::ssize(blocks) - done));
+    for (int64_t first = 0; first < queries; first += kPanelWidth) {
+      for (int64_t i = 0; i < std::ssize(chunk); ++i) {
+        score_block(sizes, chunk[i], &panels[first * sizes.head], scores + i * kBlockScores);
+      }
+      exponentiate(std::ssize(chunk) * kBlockKeys, scores, maxima + first, totals + first, decay);
+      for (int64_t channel = 0; channel < sizes.value; channel += kTileRows) {
+        mix_tile(chunk, kBlockKeys * (sizes.head + channel), scores, decay,
+                 scratch + first * sizes.value + channel * kPanelWidth);
+      }
+    }
+  }
+
+  for (int64_t first = 0; first < queries; first += kPanelWidth) {
+    float* sums = scratch + first * sizes.value;
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      const Vec inverse = ratio_or_zero(splat(1), load(totals + first, 0, part));
+      for (int64_t channel = 0; channel < sizes.value; ++channel) {
+        store(hn::Mul(load(sums, channel, part), inverse), sums, channel, part);
+      }
+    }
+    transpose(sums, kPanelWidth, sizes.value, kPanelWidth, output[first], output.stride);
+  }
+}
+
+inline void exponentiate_all(Sizes sizes, std::span<const KeyBlock> blocks, const float* panel,
+                             float* probabilities) {
+  for (int64_t i = 0; i < std::ssize(blocks); ++i) {
+    score_block(sizes, blocks[i], panel, probabilities + i * kBlockScores);
+  }
+  HWY_ALIGN float maximum[kPanelWidth];
+  HWY_ALIGN float total[kPanelWidth] = {};
+  HWY_ALIGN float decay[kPanelWidth];
+  std::fill_n(maximum, kPanelWidth, std::numeric_limits<float>::lowest());
+  exponentiate(std::ssize(blocks) * kBlockKeys, probabilities, maximum, total, decay);
+}
+
+inline void sum_block(Sizes sizes, const float* block, const float* probabilities, Rows numerators,
+                      float* denominators) {
+  HWY_ALIGN float tile[kTileRows * kPanelWidth];
+  for (int64_t channel = 0; channel < sizes.value; channel += kTileRows) {
+    multiply_tile<false>(block + kBlockKeys * (sizes.head + channel), probabilities, kBlockKeys,
+                         nullptr, tile);
+    transpose(tile, kPanelWidth, kTileRows, kPanelWidth, numerators.data + channel,
+              numerators.stride);
+  }
+  for (int64_t part = 0; part < kPanelVectors; ++part) {
+    Vec sum = zero();
+    for (int64_t key = 0; key < kBlockKeys; ++key) {
+      sum = hn::Add(sum, load(probabilities, key, part));
+    }
+    hn::StoreU(sum, kFloats, denominators + part * kLanes);
+  }
+}
+
+}  // namespace headscope::sparse::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
