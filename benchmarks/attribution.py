@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench import peak_tensor_bytes, seconds
+from bench import peak_tensor_bytes, seconds, timed
 from scipy.stats import spearmanr
-from sparse import real_model, timed
+from vjepa import real_model
 
 import headscope as hs
 

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -98,6 +99,12 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    results = []
+    taken = seconds(lambda: results.append(work()))
+    return results[0], taken
 
 
 def matrix_product_rate() -> float:

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from bench import timed
 from comfy_kitchen.backends.eager.sol_attn import sol_attn
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
-from sparse import real_model, timed
 from torch import Tensor
+from vjepa import real_model
 
 import headscope as hs
 
