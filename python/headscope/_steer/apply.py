@@ -169,13 +169,18 @@ class PlannedEdits:
             torch.ones_like(gate), self._amount(action, like) * torch.ones_like(gate), gate
         )
 
-    def _blend(self, action: Action, live: Call, output: Tensor, target: Tensor) -> None:
-        weight = self._amount(action, output) * _gate(action, output)
+    def _blend(self, action: Action, row: Call, output: Tensor, target: Tensor) -> None:
+        place, amount = _place(action, output), self._amount(action, output)
+        is_everywhere = action.gate is None and action.compared_q is None
+        if is_everywhere and not isinstance(amount, Tensor) and amount == 1:
+            output[place] = target[0].to(output.dtype)
+            return
+        weight = amount * _gate(action, output)
         if action.compared_q is not None:
+            live = row.with_heads(action.heads)
             theirs = _with(live.q, action.compared_q)
             cosine = F.cosine_similarity(live.q[0].float(), theirs[0].float(), dim=-1)
             weight = weight * (cosine > action.similarity)[..., None]
-        place = _place(action, output)
         blended = torch.lerp(output[place].float(), target[0].float(), weight)
         output[place] = blended.to(output.dtype)
 
@@ -239,18 +244,17 @@ class PlannedEdits:
                 output[place] = (output[place] * self._factor(action, output)).to(output.dtype)
             if action.kind not in _BLENDING:
                 continue
-            live = call.with_rows(slice(action.row, action.row + 1)).with_heads(action.heads)
+            own = call.with_rows(slice(action.row, action.row + 1))
             if action.kind is ActionKind.transfer:
-                target = _transferred(
-                    action, live, sharpness, functools.partial(self._attend_softly, action, attend)
-                )
+                softly = functools.partial(self._attend_softly, action, attend)
+                target = _transferred(action, own.with_heads(action.heads), sharpness, softly)
             elif action.kind is ActionKind.freeze:
-                target = _frozen(action, live, attend)
+                target = _frozen(action, own.with_heads(action.heads), attend)
             elif action.kind is ActionKind.patch:
                 target = _patch_of(action, output)
             else:
-                target = live.values[:, self._own_token : self._own_token + queries]
-            self._blend(action, live, output, target)
+                target = own.head_values(action.heads)[:, self._own_token :][:, :queries]
+            self._blend(action, own, output, target)
         return output
 
     def drop(self, result: Tensor) -> Tensor:
