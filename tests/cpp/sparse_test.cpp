@@ -26,6 +26,14 @@ struct Clustered {
     v = random_normal({1, keys, 1, value_size}, random);
   }
 
+  [[nodiscard]] Clustered as(DType dtype) const {
+    Clustered converted = *this;
+    for (Tensor* tensor : {&converted.q, &converted.k, &converted.v}) {
+      *tensor = convert(*tensor, dtype);
+    }
+    return converted;
+  }
+
   [[nodiscard]] AttentionInput input() const { return {q.view(), k.view(), v.view()}; }
 
   Tensor q;
@@ -43,19 +51,32 @@ double error_of(const Tensor& actual, const Tensor& exact) {
   return std::sqrt(errors / squares);
 }
 
+void expect_in_budget(const AttentionInput& input, const Tensor& exact) {
+  for (const double budget : {0.02, 0.1}) {
+    const auto [output, report] = sparse_attention(input, {.budget = budget});
+    const double error = error_of(convert(output, DType::kFloat32), exact);
+    EXPECT_GT(error, 0.5 * budget);
+    EXPECT_LT(error, 1.4 * budget);
+    EXPECT_NEAR(report.error.values<const float>()[0], error, 0.3 * error);
+    EXPECT_LT(report.density.values<const float>()[0], 0.6);
+  }
+}
+
 TEST(Sparse, KeepsToItsBudgetAndKnowsItsError) {
   const Clustered problem(1100, 2077, 13, 21);
   const Tensor exact = attention(problem.input(), {}, Engine::kReference);
-  for_each_instruction_set([&] {
-    for (const double budget : {0.02, 0.1}) {
-      const auto [output, report] = sparse_attention(problem.input(), {.budget = budget});
-      const double error = error_of(output, exact);
-      EXPECT_GT(error, 0.5 * budget);
-      EXPECT_LT(error, 1.4 * budget);
-      EXPECT_NEAR(report.error.values<const float>()[0], error, 0.3 * error);
-      EXPECT_LT(report.density.values<const float>()[0], 0.6);
-    }
-  });
+  for_each_instruction_set([&] { expect_in_budget(problem.input(), exact); });
+}
+
+// The head sizes fill a part of one tile, and a part of a second.
+TEST(Sparse, DoesSoWithEveryBfloat16Unit) {
+  for (const int64_t size : {13, 37}) {
+    const Clustered problem = Clustered(1100, 2077, size, 21).as(DType::kBFloat16);
+    const Tensor exact = attention(problem.as(DType::kFloat32).input(), {}, Engine::kReference);
+    for_each_instruction_set([&] {
+      for_each_pair_unit(DType::kBFloat16, [&] { expect_in_budget(problem.input(), exact); });
+    });
+  }
 }
 
 // Clusters of about a block's size leave stray keys in blocks whose summaries do not show them.
@@ -69,10 +90,14 @@ TEST(Sparse, KeepsToItsBudgetWhereSummariesMislead) {
 }
 
 TEST(Sparse, HasTheSameBitsForAnyNumberOfThreads) {
-  const Clustered problem(1100, 2077, 16, 16);
-  const auto with = [&](int threads) { return sparse_attention(problem.input(), {}, {threads}); };
-  EXPECT_TRUE(has_same_bits(with(1).output, with(3).output));
-  EXPECT_TRUE(has_same_bits(with(1).report.error, with(3).report.error));
+  for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
+    const Clustered problem = Clustered(1100, 2077, 16, 16).as(dtype);
+    const auto with = [&](int threads) { return sparse_attention(problem.input(), {}, {threads}); };
+    for_each_pair_unit(dtype, [&] {
+      EXPECT_TRUE(has_same_bits(with(1).output, with(3).output));
+      EXPECT_TRUE(has_same_bits(with(1).report.error, with(3).report.error));
+    });
+  }
 }
 
 TEST(Sparse, IsAnEditThatOthersStackOn) {

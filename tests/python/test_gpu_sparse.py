@@ -58,8 +58,9 @@ def test_a_smaller_budget_costs_more_and_errs_less(sparse):
 
 
 @pytest.mark.parametrize("kind", ["bool", "bias"])
-def test_a_masked_key_has_no_effect(sparse, kind):
-    q, k, v = clustered(keys=2600)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_masked_key_has_no_effect(sparse, kind, dtype):
+    q, k, v = (one.to(dtype) for one in clustered(keys=2600))
     is_kept = torch.arange(2600) % 7 > 0
     bias = torch.randn(2600).masked_fill(~is_kept, torch.finfo().min)
     mask = (is_kept if kind == "bool" else bias)[None, None, None]

@@ -29,14 +29,6 @@ using TokenBuffer = std::array<float, kMaxHeadSize>;
 
 static_assert(kMaxHeadSize % (2 * kPairTileDepth) == 0);
 
-PairUnit unit_for(const AttentionInput& input, const VectorKernels& kernels) {
-  const bool is_bfloat16 = input.q.dtype == DType::kBFloat16 && input.k.dtype == input.q.dtype &&
-                           (!input.v || input.v->dtype == input.q.dtype);
-  if (!is_bfloat16) return PairUnit::kNone;
-  const PairUnit unit = pair_unit();
-  return kernels.has_pair_units || unit == PairUnit::kEmulated ? unit : PairUnit::kNone;
-}
-
 int64_t key_floats(const JobContext& context) {
   const int64_t size = context.job.input.head_size();
   return context.unit == PairUnit::kNone ? size : pair_depth(size);
@@ -51,6 +43,14 @@ int64_t floats_per_key(const JobContext& context) {
 }
 
 }  // namespace
+
+PairUnit unit_for(const AttentionInput& input, const VectorKernels& kernels) {
+  const bool is_bfloat16 = input.q.dtype == DType::kBFloat16 && input.k.dtype == input.q.dtype &&
+                           (!input.v || input.v->dtype == input.q.dtype);
+  if (!is_bfloat16) return PairUnit::kNone;
+  const PairUnit unit = pair_unit();
+  return kernels.has_pair_units || unit == PairUnit::kEmulated ? unit : PairUnit::kNone;
+}
 
 void load_token(const TensorView& tensor, int64_t batch, int64_t token, int head, float* values) {
   load_floats(tensor.address({batch, token, head}), tensor.dtype, tensor.strides[3],

@@ -10,6 +10,9 @@
 
 namespace headscope::cpu {
 
+/// The unit that multiplies this input, or none if it goes as fp32.
+[[nodiscard]] PairUnit unit_for(const AttentionInput& input, const VectorKernels& kernels);
+
 /// What is fixed for the whole of a job.
 struct JobContext {
   JobContext(const Job& job, const VectorKernels& kernels);

@@ -1,5 +1,6 @@
 // The matrix product of pairs (pairs.h), for each unit. `multiply` gives 16 rows of a panel:
 // result[row] = sum over i of tiles[row][i] . panel[i], where the dot sums a pair's two products.
+// `tiles[n]` is the address of the nth tile along the inner axis.
 //
 // The instructions are written as assembly, so that the code around them needs no target of its
 // own.
@@ -10,6 +11,7 @@
 #define HEADSCOPE_PAIRS_INL_H
 #endif
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/cpu/pairs.h"
@@ -28,16 +30,50 @@ HWY_INLINE Vec pairs_of(Vec first, Vec second) {
   return hn::BitCast(kFloats, hn::OrAnd(low, high, hn::Set(kBits, 0xFFFF0000)));
 }
 
+/// The probabilities of a panel, paired by keys and padded with zeros to whole tiles.
+inline void pair_up(const float* HWY_RESTRICT probabilities, int64_t keys,
+                    float* HWY_RESTRICT pairs) {
+  for (int64_t pair = 0; pair < keys / 2; ++pair) {
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      const Vec first = load(probabilities, 2 * pair, part);
+      store(pairs_of(first, load(probabilities, 2 * pair + 1, part)), pairs, pair, part);
+    }
+  }
+  std::fill(pairs + keys / 2 * kPanelWidth, pairs + pair_depth(keys) * kPanelWidth, 0.0F);
+  if (keys % 2 == 0) return;
+  for (int64_t part = 0; part < kPanelVectors; ++part) {
+    store(pairs_of(load(probabilities, keys - 1, part), zero()), pairs, keys / 2, part);
+  }
+}
+
+/// output = output * decay + sums, for the 16 rows that a unit gives.
+HWY_INLINE void add_decayed(const float* sums, const float* decay, float* output) {
+  for (int64_t row = 0; row < kPairTileRows; ++row) {
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      const Vec sum = load(sums, row, part);
+      store(hn::MulAdd(load(output, row, part), load(decay, 0, part), sum), output, row, part);
+    }
+  }
+}
+
+struct AdjacentTiles {
+  const float* first;
+
+  const float* operator[](int64_t tile) const { return first + tile * kPairTileSize; }
+};
+
 /// As `multiply_tile`, with `Dot::add` in the place of its multiply-add.
 template <typename Dot>
 struct VectorUnit {
-  static void multiply(const float* tiles, const float* panel, int64_t depth, float* result) {
+  template <typename Tiles>
+  static void multiply(Tiles tiles, const float* panel, int64_t depth, float* result) {
     for (int64_t row = 0; row < kPairTileRows; row += kTileRows) {
-      multiply_rows(tiles + row * kPairTileDepth, panel, depth, result + row * kPanelWidth);
+      multiply_rows(tiles, row, panel, depth, result + row * kPanelWidth);
     }
   }
 
-  static HWY_NOINLINE void multiply_rows(const float* HWY_RESTRICT pairs,
+  template <typename Tiles>
+  static HWY_NOINLINE void multiply_rows(Tiles tiles, int64_t first_row,
                                          const float* HWY_RESTRICT panel, int64_t depth,
                                          float* HWY_RESTRICT result) {
     Vec sums[kTileRows][kPanelVectors];
@@ -48,7 +84,8 @@ struct VectorUnit {
         sum = zero();
       }
     }
-    for (int64_t first = 0; first < depth; first += kPairTileDepth, pairs += kPairTileSize) {
+    for (int64_t first = 0; first < depth; first += kPairTileDepth) {
+      const float* pairs = tiles[first / kPairTileDepth] + first_row * kPairTileDepth;
       for (int64_t i = 0; i < kPairTileDepth; ++i) {
         prefetch_to_l2(pairs + 2 * kPrefetchFloats + i * kTileRows);
         HWY_UNROLL(8)
@@ -111,7 +148,8 @@ class AmxUnit {
   AmxUnit(const AmxUnit&) = delete;
   AmxUnit& operator=(const AmxUnit&) = delete;
 
-  static void multiply(const float* tiles, const float* panel, int64_t depth, float* result) {
+  template <typename Tiles>
+  static void multiply(Tiles tiles, const float* panel, int64_t depth, float* result) {
     constexpr int64_t kTileStride = kPairTileDepth * sizeof(float);
     constexpr int64_t kPanelStride = kPanelWidth * sizeof(float);
     asm volatile("tilezero %tmm0; tilezero %tmm1; tilezero %tmm2");
@@ -125,7 +163,7 @@ class AmxUnit {
           "tileloadd 128(%2,%3), %%tmm6;"
           "tdpbf16ps %%tmm6, %%tmm3, %%tmm2"
           :
-          : "r"(tiles + i * kPairTileRows), "r"(kTileStride), "r"(panel + i * kPanelWidth),
+          : "r"(tiles[i / kPairTileDepth]), "r"(kTileStride), "r"(panel + i * kPanelWidth),
             "r"(kPanelStride)
           : "memory");
     }

@@ -53,7 +53,8 @@ class PairProducts {
     for (int64_t key = 0; key < chunk.keys; key += kPairTileRows) {
       float* own = scores + key * kPanelWidth;
       prefetch<kPairTileRows>(own);
-      unit_.multiply(block.packed.k + (chunk.first_key + key) * depth, panel.q_pairs, depth, sums_);
+      const AdjacentTiles keys{block.packed.k + (chunk.first_key + key) * depth};
+      unit_.multiply(keys, panel.q_pairs, depth, sums_);
       for (int64_t i = 0; i < kPairTileRows * kPanelWidth; i += kLanes) {
         hn::Store(hn::Mul(hn::Load(kFloats, sums_ + i), scale), kFloats, own + i);
       }
@@ -63,37 +64,17 @@ class PairProducts {
   HWY_NOINLINE void mix(const Block& block, const Chunk& chunk, const Panel& panel,
                         const float* probabilities, const float* decay) {
     if (block.padded_value_size == 0) return;
-    pair_up(probabilities, chunk.keys);
+    pair_up(probabilities, chunk.keys, pairs_);
     const float* values = block.packed.v + chunk.index * block.padded_value_size * kChunkPairs;
     const int64_t first_pair = chunk.first_key % kChunkKeys / 2;
     for (int64_t channel = 0; channel < block.padded_value_size; channel += kPairTileRows) {
-      unit_.multiply(values + pair_place(channel, first_pair, kChunkPairs), pairs_,
-                     pair_depth(chunk.keys), sums_);
-      float* output = panel.output + channel * kPanelWidth;
-      for (int64_t row = 0; row < kPairTileRows; ++row) {
-        for (int64_t part = 0; part < kPanelVectors; ++part) {
-          const Vec sum = load(sums_, row, part);
-          store(hn::MulAdd(load(output, row, part), load(decay, 0, part), sum), output, row, part);
-        }
-      }
+      const AdjacentTiles tiles{values + pair_place(channel, first_pair, kChunkPairs)};
+      unit_.multiply(tiles, pairs_, pair_depth(chunk.keys), sums_);
+      add_decayed(sums_, decay, panel.output + channel * kPanelWidth);
     }
   }
 
  private:
-  void pair_up(const float* probabilities, int64_t keys) {
-    for (int64_t pair = 0; pair < keys / 2; ++pair) {
-      for (int64_t part = 0; part < kPanelVectors; ++part) {
-        const Vec first = load(probabilities, 2 * pair, part);
-        store(pairs_of(first, load(probabilities, 2 * pair + 1, part)), pairs_, pair, part);
-      }
-    }
-    std::fill(pairs_ + keys / 2 * kPanelWidth, pairs_ + pair_depth(keys) * kPanelWidth, 0.0F);
-    if (keys % 2 == 0) return;
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      store(pairs_of(load(probabilities, keys - 1, part), zero()), pairs_, keys / 2, part);
-    }
-  }
-
   Unit unit_;
   HWY_ALIGN float pairs_[kChunkPairs * kPanelWidth] = {};
   HWY_ALIGN float sums_[kPairTileRows * kPanelWidth] = {};

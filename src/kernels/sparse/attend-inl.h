@@ -13,26 +13,22 @@
 
 #include "core/numbers.h"
 #include "headscope/attention.h"
-#include "kernels/cpu/tile-inl.h"
 #include "kernels/cpu/transpose-inl.h"
-#include "kernels/sparse/rows-inl.h"
+#include "kernels/sparse/products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace headscope::sparse::HWY_NAMESPACE {
-
-inline constexpr int64_t kChunkBlocks = 4;
-inline constexpr int64_t kBlockScores = kBlockKeys * kPanelWidth;
 
 /// 2^(score - maximum), and exactly 0 far below it.
 HWY_INLINE Vec probability_of(Vec score, Vec maximum) {
   return exp2(hn::Max(hn::Sub(score, maximum), splat(-127.0F)));
 }
 
-HWY_NOINLINE void score_block(Sizes sizes, const KeyBlock& block, const float* panel,
-                              float* scores) {
-  for (int64_t key = 0; key < kBlockKeys; key += kTileRows) {
-    multiply_tile<false>(block.data + key * sizes.head, panel, sizes.head, nullptr,
-                         scores + key * kPanelWidth);
+template <typename Products>
+HWY_NOINLINE void score_block(Products& products, Sizes sizes, const KeyBlock& block,
+                              const float* panel, float* scores) {
+  for (int64_t key = 0; key < kBlockKeys; key += Products::kRows) {
+    products.score(sizes, block.data + key * sizes.depth, panel, scores + key * kPanelWidth);
   }
   for (int64_t key = 0; block.bias != nullptr && key < kBlockKeys; ++key) {
     for (int64_t part = 0; part < kPanelVectors; ++part) {
@@ -69,46 +65,11 @@ HWY_NOINLINE void exponentiate(int64_t keys, float* HWY_RESTRICT scores, float* 
   }
 }
 
-/// One register tile of output = output * decay + probabilities times values, over a whole chunk.
-/// `values` is where that tile's channels lie within a block.
-HWY_NOINLINE void mix_tile(std::span<const KeyBlock> chunk, int64_t values,
-                           const float* HWY_RESTRICT probabilities, const float* decay,
-                           float* HWY_RESTRICT output) {
-  Vec sums[kTileRows][kPanelVectors];
-  HWY_UNROLL(8)
-  for (int64_t row = 0; row < kTileRows; ++row) {
-    HWY_UNROLL(3)
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      sums[row][part] = hn::Mul(load(output, row, part), load(decay, 0, part));
-    }
-  }
-  for (const KeyBlock& block : chunk) {
-    const float* scalars = block.data + values;
-    HWY_UNROLL(4)
-    for (int64_t key = 0; key < kBlockKeys; ++key) {
-      HWY_UNROLL(8)
-      for (int64_t row = 0; row < kTileRows; ++row) {
-        const Vec scalar = splat(scalars[key * kTileRows + row]);
-        HWY_UNROLL(3)
-        for (int64_t part = 0; part < kPanelVectors; ++part) {
-          sums[row][part] = hn::MulAdd(scalar, load(probabilities, key, part), sums[row][part]);
-        }
-      }
-    }
-    probabilities += kBlockScores;
-  }
-  HWY_UNROLL(8)
-  for (int64_t row = 0; row < kTileRows; ++row) {
-    HWY_UNROLL(3)
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      store(sums[row][part], output, row, part);
-    }
-  }
-}
-
-inline void attend(Sizes sizes, std::span<const KeyBlock> blocks, std::span<const float> panels,
-                   float* scratch, Rows output) {
-  const int64_t queries = std::ssize(panels) / sizes.head;
+template <typename Products>
+void attend(Sizes sizes, std::span<const KeyBlock> blocks, std::span<const float> panels,
+            float* scratch, Rows output) {
+  Products products;
+  const int64_t queries = std::ssize(panels) / sizes.depth;
   HWY_ALIGN float scores[kChunkBlocks * kBlockScores];
   HWY_ALIGN float maxima[kBlockQueries];
   HWY_ALIGN float totals[kBlockQueries] = {};
@@ -121,12 +82,15 @@ inline void attend(Sizes sizes, std::span<const KeyBlock> blocks, std::span<cons
         blocks.subspan(done, std::min<int64_t>(kChunkBlocks, std::ssize(blocks) - done));
     for (int64_t first = 0; first < queries; first += kPanelWidth) {
       for (int64_t i = 0; i < std::ssize(chunk); ++i) {
-        score_block(sizes, chunk[i], &panels[first * sizes.head], scores + i * kBlockScores);
+        score_block(products, sizes, chunk[i], &panels[first * sizes.depth],
+                    scores + i * kBlockScores);
       }
-      exponentiate(std::ssize(chunk) * kBlockKeys, scores, maxima + first, totals + first, decay);
-      for (int64_t channel = 0; channel < sizes.value; channel += kTileRows) {
-        mix_tile(chunk, kBlockKeys * (sizes.head + channel), scores, decay,
-                 scratch + first * sizes.value + channel * kPanelWidth);
+      const int64_t keys = std::ssize(chunk) * kBlockKeys;
+      exponentiate(keys, scores, maxima + first, totals + first, decay);
+      products.take(scores, keys);
+      for (int64_t channel = 0; channel < sizes.value; channel += Products::kRows) {
+        products.mix(chunk, sizes.values_at(channel), decay,
+                     scratch + first * sizes.value + channel * kPanelWidth);
       }
     }
   }
@@ -143,10 +107,12 @@ inline void attend(Sizes sizes, std::span<const KeyBlock> blocks, std::span<cons
   }
 }
 
-inline void exponentiate_all(Sizes sizes, std::span<const KeyBlock> blocks, const float* panel,
-                             float* probabilities) {
+template <typename Products>
+void exponentiate_all(Sizes sizes, std::span<const KeyBlock> blocks, const float* panel,
+                      float* probabilities) {
+  Products products;
   for (int64_t i = 0; i < std::ssize(blocks); ++i) {
-    score_block(sizes, blocks[i], panel, probabilities + i * kBlockScores);
+    score_block(products, sizes, blocks[i], panel, probabilities + i * kBlockScores);
   }
   HWY_ALIGN float maximum[kPanelWidth];
   HWY_ALIGN float total[kPanelWidth] = {};
@@ -155,13 +121,15 @@ inline void exponentiate_all(Sizes sizes, std::span<const KeyBlock> blocks, cons
   exponentiate(std::ssize(blocks) * kBlockKeys, probabilities, maximum, total, decay);
 }
 
-inline void sum_block(Sizes sizes, const float* block, const float* probabilities, Rows numerators,
-                      float* denominators) {
-  HWY_ALIGN float tile[kTileRows * kPanelWidth];
-  for (int64_t channel = 0; channel < sizes.value; channel += kTileRows) {
-    multiply_tile<false>(block + kBlockKeys * (sizes.head + channel), probabilities, kBlockKeys,
-                         nullptr, tile);
-    transpose(tile, kPanelWidth, kTileRows, kPanelWidth, numerators.data + channel,
+template <typename Products>
+void sum_block(Sizes sizes, const float* block, const float* probabilities, Rows numerators,
+               float* denominators) {
+  Products products;
+  products.take(probabilities, kBlockKeys);
+  HWY_ALIGN float tile[Products::kRows * kPanelWidth];
+  for (int64_t channel = 0; channel < sizes.value; channel += Products::kRows) {
+    products.weigh(block + sizes.values_at(channel), tile);
+    transpose(tile, kPanelWidth, Products::kRows, kPanelWidth, numerators.data + channel,
               numerators.stride);
   }
   for (int64_t part = 0; part < kPanelVectors; ++part) {

@@ -67,7 +67,7 @@ void ErrorCurve::add(const ErrorCurve& other) {
 }
 
 Calibration::Calibration(const AttentionInput& input)
-    : sizes_(sizes_of(input)),
+    : packing_(input),
       probabilities_(DType::kFloat32, {input.keys() + input.keys() / kBlockKeys + 4 * kBlockKeys,
                                        kernels_.panel_width}),
       block_numerators_(DType::kFloat32, {kernels_.panel_width, sizes_.value}),

@@ -34,8 +34,9 @@ class Calibration {
   void sum_by_level(const Head& head, int64_t queries);
   void add_query(int64_t query, ErrorCurve& curve) const;
 
-  const Kernels& kernels_ = best_kernels();
-  Sizes sizes_;
+  Packing packing_;
+  const Kernels& kernels_ = packing_.kernels();
+  Sizes sizes_ = packing_.sizes();
   Tensor probabilities_;
   Tensor block_numerators_;
   std::vector<uint8_t> levels_;  ///< [key blocks][queries]

@@ -12,10 +12,28 @@
 HWY_BEFORE_NAMESPACE();
 namespace headscope::sparse::HWY_NAMESPACE {
 
-const Kernels* target_kernels() {
-  static const Kernels kernels{kTileRows, kPanelWidth, project,          combine,   score_variance,
-                               vote,      attend,      exponentiate_all, sum_block, add_rows};
+template <typename Products>
+const Kernels* kernels_with() {
+  static const Kernels kernels{.tile_rows = Products::kRows,
+                               .panel_width = kPanelWidth,
+                               .project = project,
+                               .combine = combine,
+                               .score_variance = score_variance<Products>,
+                               .vote = vote<Products>,
+                               .attend = attend<Products>,
+                               .exponentiate_all = exponentiate_all<Products>,
+                               .sum_block = sum_block<Products>,
+                               .add_rows = add_rows};
   return &kernels;
+}
+
+const Kernels* target_kernels(cpu::PairUnit unit) {
+#if HEADSCOPE_HAS_PAIR_UNITS && HWY_TARGET <= HWY_AVX3
+  if (unit == cpu::PairUnit::kAmx) return kernels_with<InPairs<AmxUnit>>();
+  if (unit == cpu::PairUnit::kAvx512) return kernels_with<InPairs<VectorUnit<Avx512Dot>>>();
+#endif
+  if (unit == cpu::PairUnit::kNone) return kernels_with<InFloats>();
+  return kernels_with<InPairs<VectorUnit<EmulatedDot>>>();
 }
 
 }  // namespace headscope::sparse::HWY_NAMESPACE
@@ -26,8 +44,8 @@ namespace headscope::sparse {
 
 HWY_EXPORT(target_kernels);
 
-const Kernels& best_kernels() {
-  return *HWY_DYNAMIC_DISPATCH(target_kernels)();
+const Kernels& best_kernels(cpu::PairUnit unit) {
+  return *HWY_DYNAMIC_DISPATCH(target_kernels)(unit);
 }
 
 }  // namespace headscope::sparse

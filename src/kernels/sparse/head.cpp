@@ -8,6 +8,7 @@
 
 #include "core/numbers.h"
 #include "kernels/cpu/packing.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/sparse/grouping.h"
 
 namespace headscope::sparse {
@@ -24,12 +25,6 @@ constexpr float kMaskedBias = -10'000;
 /// The queries on which the variance of each block's scores is measured.
 constexpr int64_t kVarianceQueries = 48;
 
-using Row = std::array<float, kMaxHeadSize>;
-
-int64_t row_width(int64_t size) {
-  return round_up(size, kRowMultiple);
-}
-
 /// With room for a partial block of grouped keys and one of exact keys, and for whole panels.
 int64_t most_key_blocks(const AttentionInput& input) {
   return round_up(input.keys() / kBlockKeys + 2, kBlockQueries);
@@ -41,7 +36,7 @@ int64_t packed_blocks(const AttentionInput& input) {
 
 /// The kernels ask for memory ahead of what they read.
 Tensor floats(int64_t count) {
-  return {DType::kFloat32, {count + cpu::kPrefetchFloats}};
+  return {DType::kFloat32, {count + 3 * cpu::kPrefetchFloats}};
 }
 
 float* begin_of(const Tensor& tensor) {
@@ -50,6 +45,16 @@ float* begin_of(const Tensor& tensor) {
 
 Rows rows_of(const Tensor& tensor, int64_t size) {
   return {begin_of(tensor), row_width(size)};
+}
+
+/// The tokens of a block lie all over the model's order, where the hardware does not look ahead.
+void prefetch_rows(Rows rows, std::span<const int> tokens) {
+  constexpr int64_t kFloatsPerLine = 16;
+  for (const int token : tokens) {
+    for (int64_t i = 0; i < rows.stride; i += kFloatsPerLine) {
+      cpu::prefetch_to_l2(rows[token] + i);
+    }
+  }
 }
 
 float squared_distance(const float* a, const float* b, int64_t size) {
@@ -85,28 +90,25 @@ std::span<const int> Blocks::operator[](int64_t block) const {
   return tokens.subspan(first, std::min<int64_t>(size, std::ssize(tokens) - first));
 }
 
-Sizes sizes_of(const AttentionInput& input) {
-  return {input.head_size(), row_width(input.value_size())};
-}
-
 Workspace::Workspace(const AttentionInput& input)
-    : panels(floats(kBlockQueries * input.head_size())),
-      sums(floats(kBlockQueries * sizes_of(input).value)),
-      output(DType::kFloat32, {kBlockQueries, sizes_of(input).value}),
-      voters(floats(kBlockQueries * input.head_size())),
-      scores(floats(best_kernels().tile_rows * most_key_blocks(input))),
+    : packing(input),
+      panels(floats(kBlockQueries * packing.sizes().depth)),
+      sums(floats(kBlockQueries * packing.sizes().value)),
+      output(DType::kFloat32, {kBlockQueries, packing.sizes().value}),
+      voters(floats(kBlockQueries * packing.sizes().depth)),
+      scores(floats(packing.kernels().tile_rows * most_key_blocks(input))),
       needs(most_key_blocks(input)),
       summary_bias(most_key_blocks(input)) {}
 
 Head::Head(const AttentionInput& input, const SparseOptions& options)
     : input_(input),
       options_(options),
-      sizes_(sizes_of(input)),
+      packing_(input),
       q_(floats(input.queries() * row_width(sizes_.head))),
       k_(floats(input.keys() * row_width(sizes_.head))),
       packed_(floats(packed_blocks(input) * sizes_.block_floats())),
       bias_(packed_blocks(input) * kBlockKeys),
-      mean_key_panels_(Tensor::full({most_key_blocks(input) * sizes_.head}, 0)),
+      mean_key_panels_(Tensor::full({most_key_blocks(input) * sizes_.depth}, 0)),
       mean_values_(floats(most_key_blocks(input) * sizes_.value)),
       score_variances_(most_key_blocks(input)),
       value_variances_(most_key_blocks(input)),
@@ -114,7 +116,8 @@ Head::Head(const AttentionInput& input, const SparseOptions& options)
 
 int64_t Head::bytes_needed(const AttentionInput& input) {
   const int64_t rows = (input.queries() + input.keys()) * row_width(input.head_size());
-  return (rows + packed_blocks(input) * sizes_of(input).block_floats()) * size_of(DType::kFloat32);
+  return (rows + packed_blocks(input) * Packing(input).sizes().block_floats()) *
+         size_of(DType::kFloat32);
 }
 
 void Head::assign(int64_t batch, int head) {
@@ -134,7 +137,7 @@ void Head::load_row(const TensorView& tensor, int64_t token, int head, std::span
 
 void Head::group_queries(const KeyMask& mask) {
   const Rows rows = rows_of(q_, sizes_.head);
-  const auto scale = static_cast<float>(input_.effective_scale()) * cpu::kLog2E;
+  const float factor = packing_.query_factor();
   const bool is_self = input_.query_offset || input_.queries() == input_.keys();
   queries_.grouped.clear();
   queries_.exact.clear();
@@ -144,7 +147,7 @@ void Head::group_queries(const KeyMask& mask) {
     cpu::prefetch_token(input_.q, batch_, query + kAhead, head_);
     load_row(input_.q, query, head_, row);
     for (float& value : row) {
-      value *= scale;
+      value *= factor;
     }
     const int64_t place = input_.query_offset.value_or(0) + query;
     const bool is_extra =
@@ -153,7 +156,7 @@ void Head::group_queries(const KeyMask& mask) {
         query < options_.exact_before || query >= input_.queries() - options_.exact_after;
     (is_exact || (is_self && is_extra) ? queries_.exact : queries_.grouped).push_back(query);
   }
-  if (std::abs(scale) > kHugeValue) is_finite_ = false;
+  if (std::abs(sizes_.scale) > kHugeValue) is_finite_ = false;
   if (is_finite_) regroup(rows, queries_);
 }
 
@@ -199,18 +202,8 @@ const float* Head::mean_value(int64_t block) const {
 }
 
 void Head::place(int64_t block, int64_t slot, const float* key, const float* value) const {
-  constexpr int64_t kGroup = 4;  // Every tile's rows are a multiple of it.
-  const int64_t rows = kernels_.tile_rows;
-  float* keys = data_of(block) + (slot - slot % rows) * sizes_.head + slot % rows;
-  for (int64_t channel = 0; channel < sizes_.head; ++channel) {
-    keys[channel * rows] = key[channel];
-  }
-  float* values = data_of(block) + kBlockKeys * sizes_.head + slot * rows;
-  for (int64_t channel = 0; channel < sizes_.value; channel += rows) {
-    for (int64_t row = 0; row < rows; row += kGroup) {
-      std::copy_n(value + channel + row, kGroup, values + channel * kBlockKeys + row);
-    }
-  }
+  packing_.put_in_tiles(key, slot, data_of(block));
+  packing_.put_value(value, slot, data_of(block));
 }
 
 void Head::pack(int64_t summary_block, const KeyMask& mask, Workspace& work) {
@@ -227,6 +220,7 @@ void Head::pack(int64_t summary_block, const KeyMask& mask, Workspace& work) {
   for (int64_t block = summary_block * kBlockKeys; block < end; ++block) {
     const std::span<const int> keys = keys_[block];
     if (std::ssize(keys) < kBlockKeys) std::fill_n(data_of(block), sizes_.block_floats(), 0.0F);
+    prefetch_rows(rows_of(k_, sizes_.head), keys);
     for (const int key : keys) {
       cpu::prefetch_token(*input_.v, batch_, key, head);
     }
@@ -257,6 +251,8 @@ void Head::summarize(int64_t block, Rows values, std::span<const float> sample) 
   float* mean = begin_of(mean_values_) + block * sizes_.value;
   kernels_.combine(rows_of(k_, sizes_.head), keys, weights.data(), mean_key.data());
   kernels_.combine(values, std::span(slots).first(keys.size()), weights.data(), mean);
+  packing_.round(std::span(mean_key).first(sizes_.head));
+  packing_.round(std::span(mean, sizes_.value));
   score_variances_[block] =
       kernels_.score_variance(sizes_, data_of(block), std::ssize(keys), sample);
   value_variances_[block] = 0;
@@ -268,11 +264,7 @@ void Head::summarize(int64_t block, Rows values, std::span<const float> sample) 
   place(keys_.count() + block / kBlockKeys, block % kBlockKeys, mean_key.data(), mean);
   bias_[keys_.count() * kBlockKeys + block] =
       highest + std::log2(total) + lift_of(score_variances_[block]);
-  const int64_t width = kernels_.panel_width;
-  float* lane = begin_of(mean_key_panels_) + (block - block % width) * sizes_.head + block % width;
-  for (int64_t channel = 0; channel < sizes_.head; ++channel) {
-    lane[channel * width] = mean_key[channel];
-  }
+  packing_.put_in_panels(mean_key.data(), block, begin_of(mean_key_panels_));
 }
 
 /// A summary errs as its scores vary, times how far its values lie from the output. The mean of all
@@ -297,17 +289,13 @@ void Head::finish_summaries() {
 }
 
 std::span<const float> Head::load_panels(std::span<const int> queries, Workspace& work) const {
-  const int64_t width = kernels_.panel_width;
-  const int64_t lanes = round_up(std::ssize(queries), width);
+  prefetch_rows(rows_of(q_, sizes_.head), queries);
+  const int64_t lanes = round_up(std::ssize(queries), kernels_.panel_width);
   for (int64_t lane = 0; lane < lanes; ++lane) {
-    const float* row =
-        rows_of(q_, sizes_.head)[queries[std::min<int64_t>(lane, std::ssize(queries) - 1)]];
-    float* column = begin_of(work.panels) + (lane - lane % width) * sizes_.head + lane % width;
-    for (int64_t channel = 0; channel < sizes_.head; ++channel) {
-      column[channel * width] = row[channel];
-    }
+    const int query = queries[std::min<int64_t>(lane, std::ssize(queries) - 1)];
+    packing_.put_in_panels(rows_of(q_, sizes_.head)[query], lane, begin_of(work.panels));
   }
-  return {begin_of(work.panels), static_cast<size_t>(lanes * sizes_.head)};
+  return {begin_of(work.panels), static_cast<size_t>(lanes * sizes_.depth)};
 }
 
 void Head::keep_needs(int64_t query_block, Workspace& work) {
@@ -323,13 +311,10 @@ std::span<const float> Head::needs_of(int64_t query_block, Workspace& work) cons
 
 void Head::find_needs(int64_t query_block, Workspace& work) const {
   const std::span<const int> queries = queries_[query_block];
-  const int64_t rows = kernels_.tile_rows;
+  prefetch_rows(rows_of(q_, sizes_.head), queries);
   for (int64_t voter = 0; voter < kBlockQueries; ++voter) {
-    const float* row = rows_of(q_, sizes_.head)[queries[voter * queries.size() / kBlockQueries]];
-    float* column = begin_of(work.voters) + (voter - voter % rows) * sizes_.head + voter % rows;
-    for (int64_t channel = 0; channel < sizes_.head; ++channel) {
-      column[channel * rows] = row[channel];
-    }
+    const int query = queries[voter * queries.size() / kBlockQueries];
+    packing_.put_in_tiles(rows_of(q_, sizes_.head)[query], voter, begin_of(work.voters));
   }
   kernels_.vote(sizes_, begin_of(work.voters), begin_of(mean_key_panels_),
                 &bias_[keys_.count() * kBlockKeys], keys_.count(), begin_of(work.scores),

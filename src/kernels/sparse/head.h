@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "headscope/sparse.h"
-#include "kernels/sparse/kernels.h"
 #include "kernels/sparse/key_mask.h"
+#include "kernels/sparse/packing.h"
 
 namespace headscope::sparse {
 
@@ -30,6 +30,7 @@ using Needs = std::vector<std::vector<float>>;
 struct Workspace {
   explicit Workspace(const AttentionInput& input);
 
+  Packing packing;
   Tensor panels;  ///< Of a query block.
   Tensor sums;    ///< Its output, as panels.
   Tensor output;  ///< And as rows.
@@ -39,8 +40,6 @@ struct Workspace {
   std::vector<float> summary_bias;
   std::vector<KeyBlock> blocks;
 };
-
-[[nodiscard]] Sizes sizes_of(const AttentionInput& input);
 
 /// One head of one batch row, regrouped and packed. Its steps run in the order listed, and the
 /// calls of one step may run at once.
@@ -100,15 +99,16 @@ class Head {
 
   const AttentionInput& input_;
   const SparseOptions& options_;
-  const Kernels& kernels_ = best_kernels();
-  Sizes sizes_;
+  Packing packing_;
+  const Kernels& kernels_ = packing_.kernels();
+  Sizes sizes_ = packing_.sizes();
   int64_t batch_ = 0;
   int head_ = 0;
   std::atomic<bool> is_finite_ = true;
 
   Blocks queries_{kBlockQueries};
   Blocks keys_{kBlockKeys};
-  Tensor q_;  ///< Scaled rows, in the model's order.
+  Tensor q_;  ///< Rows in the model's order, times the packing's factor.
   Tensor k_;
   Tensor packed_;
   std::vector<float> bias_;  ///< For each slot of each packed block.

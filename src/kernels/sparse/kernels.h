@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/cpu/pairs.h"
 #include "kernels/cpu/rows.h"
 
 namespace headscope::sparse {
@@ -25,19 +26,26 @@ inline constexpr int64_t kBlockQueries = 96;
 inline constexpr int64_t kRowMultiple = 16;
 
 struct KeyBlock {
-  /// k as [keys / tile rows][head size][tile rows], then v as [size / tile rows][keys][tile rows].
-  const float* data = nullptr;
+  const float* data = nullptr;  ///< k, and then v, as packing.h lays them out.
   const float* bias = nullptr;  ///< [keys], in base 2. Null if it is all 0.
 };
 
 struct Sizes {
   int64_t head = 0;
-  int64_t value = 0;  ///< Padded, as a row is.
+  int64_t value = 0;        ///< Padded, as a row is.
+  int64_t depth = 0;        ///< The floats of a packed query or key.
+  int64_t value_depth = 0;  ///< The floats of one channel of a block's values.
+  float scale = 1;  ///< Turns a product of pairs into a score in base 2. Fp32 queries come scaled.
 
-  [[nodiscard]] int64_t block_floats() const { return kBlockKeys * (head + value); }
+  /// The place within a block of the tile of values that starts at this channel.
+  [[nodiscard]] int64_t values_at(int64_t channel) const {
+    return kBlockKeys * depth + channel * value_depth;
+  }
+
+  [[nodiscard]] int64_t block_floats() const { return values_at(value); }
 };
 
-/// The kernels of one instruction set. Queries come scaled, so that q.k is a score in base 2.
+/// The kernels of one instruction set, for fp32 or for one unit's pairs of bfloat16.
 struct Kernels {
   int64_t tile_rows;
   int64_t panel_width;
@@ -76,6 +84,6 @@ struct Kernels {
                    float* target);
 };
 
-[[nodiscard]] const Kernels& best_kernels();
+[[nodiscard]] const Kernels& best_kernels(cpu::PairUnit unit = cpu::PairUnit::kNone);
 
 }  // namespace headscope::sparse

@@ -13,13 +13,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace headscope::sparse::HWY_NAMESPACE {
 
-inline float score_variance(Sizes sizes, const float* block, int64_t keys,
-                            std::span<const float> panels) {
-  const int64_t queries = std::ssize(panels) / sizes.head;
+template <typename Products>
+float score_variance(Sizes sizes, const float* block, int64_t keys, std::span<const float> panels) {
+  Products products;
+  const int64_t queries = std::ssize(panels) / sizes.depth;
   HWY_ALIGN float scores[kBlockScores];
   Vec squares = zero();
   for (int64_t first = 0; first < queries; first += kPanelWidth) {
-    score_block(sizes, {block}, &panels[first * sizes.head], scores);
+    score_block(products, sizes, {block}, &panels[first * sizes.depth], scores);
     for (int64_t part = 0; part < kPanelVectors; ++part) {
       Vec sum = zero();
       for (int64_t key = 0; key < keys; ++key) {
@@ -36,11 +37,12 @@ inline float score_variance(Sizes sizes, const float* block, int64_t keys,
 }
 
 /// Adds one query's squared weights to the votes. Its scores lie a tile apart, from panel to panel.
+template <int64_t TileRows>
 HWY_INLINE void add_votes(float* scores, const float* bias, int64_t panels, float* votes) {
   const auto for_each_vector = [&](auto visit) HWY_ATTR {
     for (int64_t panel = 0; panel < panels; ++panel) {
       for (int64_t lane = 0; lane < kPanelWidth; lane += kLanes) {
-        visit(scores + panel * kTileRows * kPanelWidth + lane, panel * kPanelWidth + lane);
+        visit(scores + panel * TileRows * kPanelWidth + lane, panel * kPanelWidth + lane);
       }
     }
   };
@@ -65,22 +67,25 @@ HWY_INLINE void add_votes(float* scores, const float* bias, int64_t panels, floa
   });
 }
 
-HWY_NOINLINE void score_summaries(Sizes sizes, const float* voters, const float* summaries,
-                                  int64_t panels, float* scores) {
+template <typename Products>
+HWY_NOINLINE void score_summaries(Products& products, Sizes sizes, const float* voters,
+                                  const float* summaries, int64_t panels, float* scores) {
   for (int64_t panel = 0; panel < panels; ++panel) {
-    multiply_tile<false>(voters, summaries + panel * kPanelWidth * sizes.head, sizes.head, nullptr,
-                         scores + panel * kTileRows * kPanelWidth);
+    products.score(sizes, voters, summaries + panel * kPanelWidth * sizes.depth,
+                   scores + panel * Products::kRows * kPanelWidth);
   }
 }
 
-inline void vote(Sizes sizes, const float* voters, const float* summaries, const float* bias,
-                 int64_t blocks, float* scratch, float* votes) {
+template <typename Products>
+void vote(Sizes sizes, const float* voters, const float* summaries, const float* bias,
+          int64_t blocks, float* scratch, float* votes) {
+  Products products;
   const int64_t panels = ceil_div(blocks, kPanelWidth);
   std::fill_n(votes, panels * kPanelWidth, 0.0F);
-  for (int64_t first = 0; first < kBlockQueries; first += kTileRows) {
-    score_summaries(sizes, voters + first * sizes.head, summaries, panels, scratch);
-    for (int64_t voter = 0; voter < kTileRows; ++voter) {
-      add_votes(scratch + voter * kPanelWidth, bias, panels, votes);
+  for (int64_t first = 0; first < kBlockQueries; first += Products::kRows) {
+    score_summaries(products, sizes, voters + first * sizes.depth, summaries, panels, scratch);
+    for (int64_t voter = 0; voter < Products::kRows; ++voter) {
+      add_votes<Products::kRows>(scratch + voter * kPanelWidth, bias, panels, votes);
     }
   }
 }
