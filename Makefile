@@ -73,11 +73,13 @@ check:
 	@$(MAKE) --no-print-directory build
 	$(VENV)/pytest --numprocesses=2 -m "not packaging" $(AREA_TESTS)
 
+# Each public header is compiled alone, since a unity build hides a missing include.
 # clang-tidy is `nice`, so that beside the tests it takes the time that they leave.
 lint: build docs
 	@scripts/system-packages.sh lint
 	@echo clang-format; clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/python scripts/check_layers.py
+	$(CXX) -std=c++20 -w -fsyntax-only -Iinclude -x c++ include/headscope/*.h
 	$(VENV)/ruff format --check
 	$(VENV)/ruff check
 	cp build/_core.pyi python/headscope/ && $(VENV)/mypy

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "headscope/block_lists.h"
+#include "headscope/site.h"
 
 namespace headscope {
 

@@ -24,6 +24,7 @@
 #include "forward/step_tracker.h"
 #include "kernels/plan.h"
 #include "store/arrays.h"
+#include "store/json.h"
 #include "store/limits.h"
 #include "store/platform.h"
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/numbers.h"
+#include "headscope/error.h"
 #include "headscope/tracks.h"
 #include "report/view.h"
 

@@ -1,4 +1,7 @@
 // Sparse attention against the float64 reference, on every instruction set.
+#include <algorithm>
+#include <cmath>
+
 #include "core/convert.h"
 #include "support.h"
 

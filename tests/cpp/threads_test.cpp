@@ -1,4 +1,5 @@
 // Use from several threads at once. `make thread-check` runs these under ThreadSanitizer.
+#include <algorithm>
 #include <future>
 
 #include "cases.h"
