@@ -1,6 +1,6 @@
 // What the CPU engine promises besides its numbers.
+#include <atomic>
 #include <cmath>
-#include <latch>
 #include <set>
 #include <thread>
 
@@ -41,11 +41,14 @@ TEST(Threads, AnyCountGivesTheSameBits) {
 
 TEST(Threads, AllOfATeamWorkAtOnce) {
   ThreadTeam team(3);
-  std::latch all_running(3);
+  std::atomic<int> running = 0;  // MinGW's std::latch can miss its wake-up.
   std::array<std::thread::id, 3> ids;
   team.run(3, [&](int64_t /*index*/, int worker) {
     ids.at(worker) = std::this_thread::get_id();
-    all_running.arrive_and_wait();
+    ++running;
+    while (running < 3) {
+      std::this_thread::yield();
+    }
   });
   EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), 3U);
   EXPECT_EQ(ids[0], std::this_thread::get_id());
