@@ -24,7 +24,7 @@ from safetensors.numpy import save_file
 import headscope as hs
 
 GRID, HEADS, HEAD_SIZE = (13, 64, 64), 4, 64
-GOALS = {(3, 7, 7): 0.25, (11, 11, 11): 0.45}
+GOALS = {(3, 7, 7): 0.4, (11, 11, 11): 0.45}
 SMALL_KERNELS = {"decoder_stage_kernels": ((3, 3, 3),) * 4}
 NARROW = {
     "decoder_stage_channels": (512, 256, 128, 128, 64),
