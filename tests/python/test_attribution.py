@@ -1,10 +1,13 @@
 """Effects from gradients, against finite differences of the edit `Scale`."""
 
 import functools
+import itertools
 import json
+import re
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +17,7 @@ from torch import nn
 import headscope as hs
 import miniature
 import tiny_families as tiny
+from headscope._sweep import trials
 from support import GRID, Model, assert_close, assert_untouched, column, run_python, tokens
 from test_family_table import each_family, with_lora
 from tiny_ltx2 import generate, make_pipeline, make_transformer
@@ -440,6 +444,43 @@ def test_parts_and_their_heatmaps():
     )
     with pytest.raises(hs.Error, match="choose from 0-2"):
         ranking.part(step=3)
+
+
+def test_progress_is_shown_by_step_and_seed_unless_it_is_quiet(capsys, monkeypatch):
+    clock = itertools.count(step=60)  # So that no line is left out for coming too soon.
+    monkeypatch.setattr(trials, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    pipeline = tiny.WAN.pipeline()
+    options = {"num_inference_steps": 2, "guidance_scale": 1}
+
+    def lines_of(**given):
+        sample = functools.partial(tiny.WAN.generate, pipeline, **options)
+        hs.attribute(pipeline, sample, score=cubes, replay="all", **given)
+        return capsys.readouterr().err.splitlines()
+
+    assert lines_of(seeds=[0], quiet=True) == []
+    lines = lines_of(seeds=[0, 1])
+    pattern = r"headscope: (\d+)% of the gradients, \d+:\d\d left"
+    shares = [int(re.fullmatch(pattern, line)[1]) for line in lines]
+    assert [share for share, _ in itertools.groupby(shares)] == [25, 50, 75, 100]
+    assert lines[-1].endswith(" 0:00 left")
+
+
+def test_a_ranking_is_a_part_of_a_report_with_a_heatmap_for_each_stream(tmp_path):
+    model = Model().double()
+    sample = denoiser(model)
+    ranking = attribute(model, sample, score=cubes, stream="all")
+    with hs.capture(model, quiet=True) as run:
+        sample(0)
+    by_hand = [ranking.part(stream).plot() for stream in ("sa", "ca")]
+    page = run.report(tmp_path / "report.html", parts={"Effects": ranking, "By hand": by_hand})
+    _, _, after = page.read_text(encoding="utf-8").partition('"parts":')
+    (effects, drawn), _ = json.JSONDecoder().raw_decode(after)
+    *heatmaps, table = effects["items"]
+    assert (effects["title"], heatmaps) == ("Effects", drawn["items"])
+    assert heatmaps[0] != heatmaps[1]
+    columns = ["stream", "block", "head", "effect"]
+    expected = [columns, *([row[name] for name in columns] for row in ranking)]
+    assert [line[:4] for line in table["table"]] == expected
 
 
 def test_a_step_that_generate_detaches_is_named():

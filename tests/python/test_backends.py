@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import headscope as hs
 import tiny_ltx2
+from clustered import Attention, exact
 from headscope import _backends, _core, _engines
 from headscope._backends import doctor, third_party
 from headscope._base.call import Call
@@ -177,6 +179,42 @@ def test_edits_run_through_the_pin(pipeline):
         hs.capture(pipeline, quiet=True),
     ):
         assert_close(video_of(pipeline), expected)
+
+
+class LargestTensor(TorchDispatchMode):
+    elements = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **kwargs or {})
+        for one in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(one, torch.Tensor):
+                held = one.untyped_storage().nbytes() // one.element_size()
+                self.elements = max(self.elements, held)
+        return result
+
+
+@pytest.mark.parametrize("backend", ["sdpa", "cpu"])
+@pytest.mark.parametrize("kind", ["route", "reference"])
+def test_a_bias_under_a_pin_has_no_array_of_all_pairs_of_tokens(kind, backend):
+    model, (q, k, v) = Attention(), torch.randn(3, 1, 5120, 1, 8)
+    sampled = torch.arange(0, 5120, 37)
+    on_grid = (sampled < 4096)[:, None]
+    is_reference = torch.arange(5120) >= 4096
+    if kind == "route":
+        edit = hs.Route(keys="reference", zone=(0, 0, 0.5, 1), weight=3, outside=0)
+        is_outside = on_grid & (sampled % 32 >= 16)[:, None]
+        factors = torch.where(is_reference, torch.where(is_outside, 0, 3), 1)
+    else:
+        edit = hs.Reference(strength=0.25, grid=(1, 32, 32))
+        factors = torch.where(on_grid == is_reference, 0.25, 1)  # It counts both ways.
+    with (
+        hs.pin_backend(model, backend),
+        hs.steer(model, edit, grid=(4, 32, 32), extra=(0, 1024)),
+        LargestTensor() as largest,
+    ):
+        output = model(q, k, v)
+    assert q.numel() <= largest.elements <= 2**24 < 5120**2
+    assert_close(output[:, sampled], exact(q[:, sampled], k, v, factors.double().log()))
 
 
 def test_a_pin_that_cannot_run_fails(pipeline):

@@ -7,7 +7,8 @@ import pytest
 
 import headscope as hs
 import interface
-from support import ROOT, assert_close
+import tiny_ltx2
+from support import ROOT, assert_close, column
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -46,3 +47,28 @@ def test_a_recipe_of_format_1_opens_whole(tmp_path):
     path.write_text(json.dumps(original | {"headscope_recipe": 2}))
     with pytest.raises(hs.Error, match="upgrade"):
         hs.load_recipe(path)
+
+
+def test_a_journal_of_format_1_opens_whole_and_resumes(tmp_path):
+    released = FIXTURES / "format1-journal.jsonl"
+    journal = tmp_path / "journal.jsonl"
+    shutil.copyfile(released, journal)
+    pipeline, generations = tiny_ltx2.make_pipeline(tiny_ltx2.make_transformer()), []
+
+    def generate(seed):
+        generations.append(seed)
+        return tiny_ltx2.generate(pipeline, (2, 2, 3), steps=2)
+
+    result = hs.sweep(pipeline, generate, seeds=[0], best_blocks=1, journal=journal, quiet=True)
+    assert len(generations) == 2  # The plain video, and the one trial that confirms the journal.
+    _, *entries = map(json.loads, released.read_text().splitlines())
+    scores = {entry["heads"]: entry["scores"] for entry in entries if "heads" in entry}
+    assert [(row["block"], row["head"]) for row in result] == [(1, 0), (1, 1)]
+    assert column(result, "score") == [scores[heads]["overall"] for heads in ("1:0", "1:1")]
+    assert column(result, "motion") == [scores[heads]["motion"] for heads in ("1:0", "1:1")]
+    of_blocks = [scores[heads]["overall"] for heads in ("1:0-1", "0:0-1")]
+    assert column(result.blocks, "score") == of_blocks
+
+    # It is written anew, in another order and with the grid in its setting.
+    _, *kept = map(json.loads, journal.read_text().splitlines())
+    assert sorted(kept, key=entries.index) == entries

@@ -6,10 +6,12 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import headscope as hs
 import tiny_families as tiny
 from clustered import Attention, clustered, errors_of, exact
+from headscope._sparse import flex
 from support import Model, assert_close, column, sites, tokens
 
 MODEL = Attention()
@@ -90,6 +92,62 @@ def test_a_model_that_cannot_gain_keeps_its_bits_and_is_told_why():
         output = model(tokens())
     assert torch.equal(output, model(tokens()))
     assert "some heads stayed dense: the call is too small to gain" in run.info["edits"]
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+@pytest.mark.parametrize("engine", ["cpu", "torch"])
+def test_float16_keeps_to_the_budget_though_its_squares_would_overflow(engine):
+    q, k, v = (one.half() for one in clustered())
+    v[:, :, 1] *= 1000
+    output, report = hs.sparse_attention(q, k, v, engine=engine)
+    errors = errors_of(output, exact(q, k, v))
+    assert output.dtype == torch.float16
+    assert errors.max() < 0.14
+    assert report.density.max() < 0.8
+    assert report.error == pytest.approx(errors.numpy(), rel=0.3)
+    if engine == "cpu":
+        assert torch.equal(steered(hs.Sparse(), tensors=(q, k, v)), output)
+
+
+def waits_in(work):
+    """The operations that would wait for a GPU, as the host needs their values or their shape."""
+    waits = []
+    waiting = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+    class Fetches(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ in ("cpu", "numpy", "tolist", "__array__"):
+                waits.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    class Reads(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            by_numbers = func is torch.ops.aten.index.Tensor and not any(
+                index is not None and index.dtype == torch.bool for index in args[1]
+            )
+            if waiting & set(func.tags) and not by_numbers:
+                waits.append(str(func))
+            return func(*args, **kwargs or {})
+
+    with Fetches(), Reads():
+        work()
+    return waits
+
+
+def test_the_torch_engine_waits_no_more_often_for_many_heads_than_for_one(monkeypatch):
+    x = torch.ones(2)
+    assert len(waits_in(lambda: (x[0].item(), bool(x[0]), x[x > 0], x.tolist(), x.cpu()))) == 5
+
+    kernel = mock.Mock(side_effect=lambda q, *_: q)  # PyTorch's own, which no mode can run under.
+    monkeypatch.setattr(flex, "_kernel_for", lambda _: kernel)
+    monkeypatch.setattr(flex, "_TOKENS_AT_ONCE", 2 * TENSORS[0].shape[1])
+    one, many = (
+        lambda tensors=tensors: hs.sparse_attention(*tensors, engine="torch")
+        for tensors in (clustered(heads=1), TENSORS)
+    )
+    one()  # The first call of a length also plans its groups, on the host.
+    assert waits_in(many) == waits_in(one)
+    assert kernel.call_count == 1 + 2 * 2 + 1  # Each of two rows has its three heads in two parts.
 
 
 def test_it_stays_dense_for_a_gradient():
