@@ -1,5 +1,6 @@
 """Capture and edits beside the patches of other packs."""
 
+import contextlib
 import copy
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,84 @@ def test_all_is_seen_and_edited_in_either_order(model, patch, ours_first):
     zero_values(block.attn2, 2)
     assert torch.equal(steered, flat(sample(patch(model))))
     assert not torch.equal(steered, flat(latent))
+
+
+@contextlib.contextmanager
+def by_hand(model, **changes):
+    """Lists head 1:2's q, k, v and output at each step. A change gives another in its place."""
+    module = transformer_of(model).transformer_blocks[1].attn1
+    seen = {name: [] for name in ("q", "k", "v", "output")}
+
+    def visit(name, tensor):
+        heads = tensor.unflatten(-1, (module.heads, -1)).clone()
+        seen[name].append(heads[:, :, 2].clone())
+        if name in changes:
+            heads[:, :, 2] = changes[name](seen)
+        return heads.flatten(2)
+
+    with (
+        getattr(module, "q_norm", module.to_q).register_forward_hook(lambda *x: visit("q", x[2])),
+        getattr(module, "k_norm", module.to_k).register_forward_hook(lambda *x: visit("k", x[2])),
+        module.to_v.register_forward_hook(lambda *x: visit("v", x[2])),
+        module.to_out.register_forward_pre_hook(lambda _, x: visit("output", x[0])),
+    ):
+        yield seen
+
+
+def skipped(patched):
+    return "HeadscopeSkip", {}, {"output": lambda seen: seen["v"][-1]}
+
+
+def patched_with_the_mean(patched):
+    changes = {"output": lambda seen: seen["output"][-1].mean(1, keepdim=True)}
+    return "HeadscopePatch", {"source": "mean"}, changes
+
+
+def another_run(patched, **kept):
+    with by_hand(patched) as theirs:
+        sample(patched, seed=1)
+    return captured(patched, {"seed": 1}, **ALL_STREAMS, **kept), theirs
+
+
+def patched_from_a_run(patched):
+    handle, theirs = another_run(patched, keep_output="1:2")
+    changes = {"output": lambda seen: theirs["output"][len(seen["output"]) - 1]}
+    return "HeadscopePatch", {"source": "store", "store_handle": handle}, changes
+
+
+FIRST_STEP = {"freeze_from_step": 0, "freeze_step_source": 0}
+
+
+def frozen(patched):
+    changes = {"q": lambda seen: seen["q"][0], "k": lambda seen: seen["k"][0]}
+    return "LTXAttentionHeadFreeze", {"source": "this run", **FIRST_STEP}, changes
+
+
+def frozen_to_a_run(patched):
+    handle, theirs = another_run(patched, keep_qk="1:2")
+    changes = {"q": lambda _: theirs["q"][0], "k": lambda _: theirs["k"][0]}
+    return "LTXAttentionHeadFreeze", {"store_handle": handle, **FIRST_STEP}, changes
+
+
+@pytest.mark.parametrize("patch", [others.tuner, others.sage, others.sparse_attention])
+@pytest.mark.parametrize(
+    "edit", [skipped, patched_with_the_mean, patched_from_a_run, frozen, frozen_to_a_run]
+)
+def test_heads_are_skipped_patched_and_frozen_in_either_order(model, edit, patch):
+    for name, values in transformer_of(model).named_parameters():
+        if "attn1.to_gate_logits" in name:  # Gates of 1, so that `to_out` gets the heads' outputs.
+            values.data.zero_()
+    node, widgets, changes = edit(patch(model))
+    with by_hand(model, **changes):
+        expected = flat(sample(patch(model)))
+    assert (expected - flat(sample(patch(model)))).abs().max() > 1e-3
+
+    def ours(model):
+        return run_node(node, model=model, targets="1:2", **widgets)
+
+    for steered in (patch(ours(model)), ours(patch(model))):
+        assert_close(flat(sample(steered)), expected)
+    assert_untouched(transformer_of(model))
 
 
 @pytest.mark.parametrize("patch", [others.nag, others.tuner, others.sage, others.sparse_attention])

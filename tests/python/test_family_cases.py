@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from diffusers.modular_pipelines.minimax_h3 import before_denoise
+from diffusers.modular_pipelines.minimax_h3 import before_denoise, modular_blocks_minimax_h3
 from PIL import Image
 
 import headscope as hs
 import tiny_families as tiny
+from clustered import errors_of, exact
 from marked import calls_of
 from support import Model, assert_close, column, sites, tokens
 from tiny_families import noise
@@ -353,6 +354,82 @@ def test_minimax_h3_has_each_reference():
         ("audio", 6),
         ("grid", (2, 3, 4)),
     ]
+
+
+def first_attention(model, block, edits, generate):
+    """The inputs and the output of a block's first call."""
+    calls = []
+
+    def keep(call):
+        calls.append((call, call.attend()))
+        return calls[-1][1]
+
+    with hs.hook(model, keep, blocks=block), hs.steer(model, edits):
+        generate()
+    return calls[0]
+
+
+@pytest.mark.parametrize(
+    ("edits", "picture", "clip"),
+    [
+        ([hs.Reference(strength=0.25)], [0.25] * 4, [0.25] * 12),
+        (
+            [hs.Reference(torch.eye(2), grid=(1, 2, 2)), hs.Reference(strength=3)],
+            [1, 0, 0, 1],
+            [3] * 12,
+        ),
+    ],
+    ids=["one for all", "one for each"],
+)
+def test_minimax_h3s_references_are_weighted_both_ways(edits, picture, clip):
+    pipeline = tiny.minimax_h3(modular_blocks_minimax_h3.MiniMaxH3Ref2VACoreDenoiseStep)
+    generate = functools.partial(
+        tiny.MINIMAX_H3.generate,
+        functools.partial(
+            pipeline,
+            normalized_references=[
+                SimpleNamespace(kind="image", has_audio=False),
+                SimpleNamespace(kind="video", has_audio=True),
+            ],
+            condition_latents=[noise(1, 24, 1, 4, 4, seed=1), noise(1, 24, 2, 4, 6, seed=2)],
+            audio_condition_latents=[noise(4, 32, seed=3)],
+        ),
+    )
+    with calls_of(pipeline.transformer_ref.transformer_blocks[0].attn) as calls:
+        generate()
+    call, output = first_attention(pipeline, 2, edits, generate)
+
+    weights = calls[0].weights[0]
+    for first, own in ((7, picture), (15, clip)):  # After the text, and after the clip's sound.
+        is_own = torch.zeros(weights.shape[-1], dtype=torch.bool)
+        is_own[first : first + len(own)] = True
+        factors = torch.ones(len(is_own)).masked_scatter(is_own, torch.tensor(own).float())
+        weights = weights * torch.where(is_own[:, None] == is_own, 1, factors[:, None] * factors)
+    weights /= weights.sum(-1, keepdim=True)
+    assert_close(output[0].transpose(0, 1), weights @ call.v[0].double().transpose(0, 1))
+
+
+def test_sparse_attention_keeps_its_budget_on_the_grid_and_qwen_images_text_exact():
+    model = tiny.QWEN_IMAGE.pipeline().transformer
+    words, text, budget = 5, tiny.TEXT_TOKENS, 0.1
+    forward = functools.partial(
+        model,
+        hidden_states=noise(1, 46 * 46, 16, seed=1),
+        encoder_hidden_states=noise(1, text, tiny.TEXT_WIDTH, seed=2),
+        encoder_hidden_states_mask=tiny.mask_of([words]),
+        timestep=torch.tensor([0.5]),
+        img_shapes=[[(1, 46, 46)]],
+    )
+    with hs.capture(model, blocks=0, sample=2, quiet=True) as run:
+        call, output = first_attention(model, 0, hs.Sparse("0:all", budget=budget), forward)
+    assert max(column(run.metrics(), "density")) < 0.9
+
+    is_seen = torch.ones(call.k.shape[1], dtype=torch.bool)
+    is_seen[words:text] = False
+    expected = exact(call.q, call.k, call.v, is_seen)
+    assert_close(output[:, :words], expected[:, :words])
+    errors = errors_of(output[:, text:], expected[:, text:])
+    assert 1e-3 < errors.min() <= errors.max() < 1.4 * budget  # Past that, a head is left dense.
 
 
 @pytest.mark.parametrize(

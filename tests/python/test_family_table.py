@@ -1,11 +1,15 @@
 """The same checks on every family, through its real pipeline in diffusers."""
 
+import base64
 import functools
+import json
 import math
+import re
 from types import SimpleNamespace
 from unittest import mock
 
 import diffusers
+import numpy as np
 import peft
 import pytest
 import torch
@@ -196,6 +200,27 @@ def test_the_analyses_leave_text_refiners_out(case, tmp_path):
 
 
 @each_family
+def test_a_report_holds_the_heads_of_the_run(case, tmp_path):
+    run = prepared(case).run
+    page = run.report(tmp_path / "report.html").read_text()
+    views = json.loads(re.search(r'<script id="data".*?>(.*?)</script>', page, re.DOTALL)[1])[
+        "views"
+    ]
+    assert sorted((view["stream"], view["pass"]) for view in views) == sites(run, "stream", "pass")
+    noise_refiners = [0, 1] if case is tiny.Z_IMAGE else []
+    blocks = [*noise_refiners, *range(case.first_main, case.first_main + len(case.main_blocks))]
+    for view in views:
+        assert (view["blocks"], view["heads"]) == (blocks, list(range(tiny.HEADS)))
+        [held] = [one["values"] for one in view["metrics"] if one["name"] == "entropy"]
+        values = np.frombuffer(base64.b64decode(held), np.float32).copy()
+        rows = functools.partial(
+            run.metrics, streams=view["stream"], passes=view["pass"], blocks=blocks
+        )
+        steps = torch.tensor([column(rows(steps=step), "entropy") for step in range(tiny.STEPS)])
+        assert_close(values, torch.cat([steps.mean(0), *steps]))
+
+
+@each_family
 def test_stg_adds_its_scale_times_what_the_heads_did(case):
     pipeline = prepared(case).pipeline
     head = f"{case.first_main}:1"
@@ -298,6 +323,41 @@ def test_what_a_step_cache_skips_is_told(case):
     with told, hs.capture(pipeline, quiet=True) as run:
         assert torch.equal(case.generate(pipeline), plain)
     assert sites(run, "step", "block") == [(0, 0), (0, 1), (0, 2), (1, 0)]
+
+
+def taylor_seer(model):
+    model.enable_cache(diffusers.TaylorSeerCacheConfig(disable_cache_before_step=1))
+
+
+def attention_broadcast(model):
+    """Z-Image has no `enable_cache`, and its pipeline tells a cache no timestep."""
+    config = diffusers.PyramidAttentionBroadcastConfig(2, current_timestep_callback=lambda: 500)
+    diffusers.apply_pyramid_attention_broadcast(model, config)
+
+
+@pytest.mark.filterwarnings("ignore:`current_timestep_callback` is deprecated")
+@pytest.mark.parametrize(
+    ("case", "add_cache"),
+    [
+        (tiny.HUNYUAN_VIDEO, taylor_seer),
+        (tiny.MINIMAX_H3, taylor_seer),
+        (tiny.FLUX2, taylor_seer),
+        (tiny.Z_IMAGE, attention_broadcast),
+    ],
+)
+def test_what_a_cache_of_attentions_skips_is_told(case, add_cache):
+    """These are the families on which diffusers' FirstBlockCache does not run."""
+    pipeline = case.pipeline()
+    add_cache(pipeline.transformer)
+    with calls_of(pipeline.transformer.get_submodule(case.main_blocks[-1])) as calls:
+        plain = case.generate(pipeline)
+    assert sum(len(call.q) for call in calls) == case.rows * len(case.passes)  # One step's.
+    first, last = case.first_main, case.first_main + len(case.main_blocks) - 1
+    told = pytest.warns(hs.CaptureWarning, match=f"lacks .* block {first}-{last} at step 1")
+    with told, hs.capture(pipeline, quiet=True) as run:
+        assert torch.equal(case.generate(pipeline), plain)
+    refiners = [(1, block) for block in range(first)]
+    assert sites(run, "step", "block") == [(0, block) for block in range(last + 1)] + refiners
 
 
 def flash(query, key, value, attn_mask=None, scale=None, **_):

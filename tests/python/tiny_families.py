@@ -138,7 +138,7 @@ def run_hunyuan_video(pipeline, latent, prompt, **options):
     return pipeline(latents=latent, height=64, width=80, num_frames=9, **options).frames
 
 
-def minimax_h3():
+def minimax_h3(blocks=MiniMaxH3CoreDenoiseStep):
     model = diffusers.MiniMaxH3Transformer3DModel(
         num_attention_heads=HEADS,
         attention_head_dim=16,
@@ -154,10 +154,11 @@ def minimax_h3():
         time_embed_dim=16,
         rope_freq_dim=2,
     )
-    pipeline = MiniMaxH3CoreDenoiseStep().init_pipeline()
+    pipeline = blocks().init_pipeline()
     pipeline.__class__ = type("Short", (type(pipeline),), {"min_duration": 0})
     schedulers = {name: diffusers.MiniMaxH3Scheduler() for name in ("scheduler", "audio_scheduler")}
-    pipeline.update_components(transformer=model, **schedulers)
+    [name] = [name for name in pipeline.component_names if name.startswith("transformer")]
+    pipeline.update_components(**{name: model}, **schedulers)
     return pipeline
 
 
