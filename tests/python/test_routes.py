@@ -177,6 +177,21 @@ def test_a_capture_shows_the_attention_with_and_without_the_routes(engine, reque
     assert_close(hs.plot.routes(run).values, shares.view(1, 2, *GRID), tolerance)
 
 
+@pytest.mark.parametrize("engine", ["cpu", "torch", "reference"])
+@pytest.mark.parametrize("heads", [(0, 2), (1, 3)])
+def test_a_capture_shows_a_route_only_in_its_heads_under_a_shared_mask(engine, heads):
+    q, k, _ = live = tensors(0, TOKENS, batch=1)
+    mask = (torch.arange(TOKENS) != 4)[None, None, None]
+    edit = hs.Route(tokens="1-2", zone=ZONE, weight=2, outside=0, targets=[(0, h) for h in heads])
+    model = Bare()
+    options = {"segments": SEGMENTS, "engine": engine, "quiet": True}
+    with hs.steer(model, edit, segments=SEGMENTS), hs.capture(model, **options) as run:
+        model(*live, mask)
+    bias = joint_bias(IN_ZONE, [1, 2], 2, 0, heads=heads).masked_fill(~mask[0], -math.inf)
+    [routed] = dense_weights(q.transpose(1, 2), k.transpose(1, 2), attn_mask=bias)
+    assert_close(column(run.metrics(), "entropy"), entropy_of(routed))
+
+
 def test_probes_and_phrases_of_one_name_are_kept_apart():
     model, layout = Bare(), {"segments": SEGMENTS}
     with (

@@ -130,8 +130,8 @@ class _Tiles:
         if self.mask is not None:
             mask = self.mask[batch if self.mask.shape[0] > 1 else 0]
             # An axis of length 1 is read at index 0, and so goes on broadcasting.
-            heads = heads if mask.shape[0] > 1 else heads[:1] * 0
-            part = mask[heads[:, None], queries if mask.shape[1] > 1 else queries[:1] * 0]
+            planes = heads if mask.shape[0] > 1 else heads[:1] * 0
+            part = mask[planes[:, None], queries if mask.shape[1] > 1 else queries[:1] * 0]
             if part.dtype == torch.float64:
                 largest = torch.finfo(torch.float32).max
                 part = part.clamp(-largest, largest).where(part.isfinite(), part)
