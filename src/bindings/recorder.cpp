@@ -25,7 +25,11 @@ nb::bytes series_of(const Request& request) {
   for (const auto& [site, row] : request.rows) {
     numbers.insert(numbers.end(), {site.stage, site.evaluation, static_cast<int>(site.pass), row});
   }
-  return nb::bytes(numbers.data(), numbers.size() * sizeof(int64_t));
+  std::string key(reinterpret_cast<const char*>(numbers.data()), numbers.size() * sizeof(int64_t));
+  for (const auto& [name, keys] : request.options.probes) {
+    key.append(name).push_back('\0');
+  }
+  return nb::bytes(key.data(), key.size());
 }
 
 void bind_options(nb::module_& module) {

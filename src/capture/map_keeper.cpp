@@ -22,20 +22,21 @@ Tensor updated_mean(const Tensor& mean, const Tensor& more, float share) {
 
 }  // namespace
 
-MapKeeper::Series MapKeeper::series_of(Site site, int row, int64_t queries, int64_t keys) {
+MapKeeper::Series MapKeeper::series_of(const Request& request, int64_t batch) {
+  auto [site, row] = request.rows.at(batch);
   site.step = 0;
-  return {site, row, queries, keys};
+  std::vector<std::string> probes;
+  for (const auto& [name, keys] : request.options.probes) {
+    if (!is_segment_probe(name)) probes.push_back(name);
+  }
+  return {site, row, request.call.queries, request.call.keys, std::move(probes)};
 }
 
-bool MapKeeper::has_mean(const Site& site, int row, int64_t queries, int64_t keys) const {
-  return means_.contains(series_of(site, row, queries, keys));
-}
-
-MapKeeper::Mean* MapKeeper::find_mean(const Record& like) {
-  const auto series = means_.find(series_of(like.site, like.row, like.queries, like.keys));
-  if (series == means_.end()) return nullptr;
-  const auto mean = series->second.find(like.heads);
-  return mean == series->second.end() ? nullptr : &mean->second;
+MapKeeper::Mean* MapKeeper::find_mean(const Series& series, const std::vector<int>& heads) {
+  const auto by_heads = means_.find(series);
+  if (by_heads == means_.end()) return nullptr;
+  const auto mean = by_heads->second.find(heads);
+  return mean == by_heads->second.end() ? nullptr : &mean->second;
 }
 
 std::map<std::string, Tensor> MapKeeper::maps_of(const Profile& profile, int64_t batch) const {
@@ -66,17 +67,18 @@ void MapKeeper::fold(const std::map<std::string, Tensor>& maps, int steps, Recor
   first.mean_steps += steps;
 }
 
-void MapKeeper::add_mean(const Record& like, const Profile& profile, int64_t batch, int steps) {
-  Mean* const mean = find_mean(like);
+void MapKeeper::add_mean(const Series& series, const std::vector<int>& heads,
+                         const Profile& profile, int64_t batch, int steps) {
+  Mean* const mean = find_mean(series, heads);
   if (mean == nullptr) return;  // Its records were lost.
   awaited_bytes_ -= std::exchange(mean->awaited_bytes, 0);
   fold(maps_of(profile, batch), steps, *mean->first);
 }
 
-void MapKeeper::insert(Record record, const Profile& profile, int64_t batch, int64_t mean_bytes,
-                       Run& run) {
+void MapKeeper::insert(const Series& series, Record record, const Profile& profile, int64_t batch,
+                       int64_t mean_bytes, Run& run) {
   const std::map<std::string, Tensor> maps = maps_of(profile, batch);
-  const Mean* const earlier = find_mean(record);
+  const Mean* const earlier = find_mean(series, record.heads);
   if (mode_ == MapMode::kSteps) {
     for (const auto& [name, map] : maps) {
       record.arrays[name] = store_.store(convert(map, arrays::step_map_dtype(name, record.keys),
@@ -90,7 +92,7 @@ void MapKeeper::insert(Record record, const Profile& profile, int64_t batch, int
   Record& added = run.records.emplace(key, std::move(record)).first->second;
   if (earlier != nullptr || mean_bytes == 0) return;
   const Mean mean = {&added, maps.empty() ? mean_bytes : 0};
-  means_[series_of(added.site, added.row, added.queries, added.keys)][added.heads] = mean;
+  means_[series][added.heads] = mean;
   awaited_bytes_ += mean.awaited_bytes;
 }
 

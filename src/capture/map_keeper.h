@@ -13,33 +13,35 @@ namespace headscope {
 /// Stores a profile's maps, for each step or as a running mean over a stage's steps.
 class MapKeeper {
  public:
+  /// A site without its step, a row, the numbers of queries and keys, and the probes' names: a
+  /// prompt of another length, or a route that opens later, starts a mean of its own.
+  using Series = std::tuple<Site, int, int64_t, int64_t, std::vector<std::string>>;
+
   MapKeeper(MapMode mode, BulkStore& store) : mode_(mode), store_(store) {}
 
-  /// Whether a record of this site, row and size would be folded into a mean that exists, or that
-  /// is awaited.
-  [[nodiscard]] bool has_mean(const Site& site, int row, int64_t queries, int64_t keys) const;
+  [[nodiscard]] static Series series_of(const Request& request, int64_t batch);
+
+  /// Whether it has a mean, or awaits one.
+  [[nodiscard]] bool has_mean(const Series& series) const { return means_.contains(series); }
 
   /// Puts `record` into the run, with the maps of one batch row of `profile`. If that has none,
   /// `mean_bytes` of them are awaited through `add_mean`.
-  void insert(Record record, const Profile& profile, int64_t batch, int64_t mean_bytes, Run& run);
+  void insert(const Series& series, Record record, const Profile& profile, int64_t batch,
+              int64_t mean_bytes, Run& run);
 
-  /// Folds in maps that are the mean of some `steps` of the series that `like` belongs to.
-  void add_mean(const Record& like, const Profile& profile, int64_t batch, int steps);
+  /// Folds in maps that are the mean of some `steps` of a series.
+  void add_mean(const Series& series, const std::vector<int>& heads, const Profile& profile,
+                int64_t batch, int steps);
 
   [[nodiscard]] int64_t awaited_bytes() const { return awaited_bytes_; }
 
  private:
-  /// A site without its step, a row, and the numbers of queries and keys: a prompt of another
-  /// length starts a mean of its own.
-  using Series = std::tuple<Site, int, int64_t, int64_t>;
-
   struct Mean {
     Record* first = nullptr;  ///< It holds the mean.
     int64_t awaited_bytes = 0;
   };
 
-  [[nodiscard]] static Series series_of(Site site, int row, int64_t queries, int64_t keys);
-  [[nodiscard]] Mean* find_mean(const Record& like);
+  [[nodiscard]] Mean* find_mean(const Series& series, const std::vector<int>& heads);
   [[nodiscard]] std::map<std::string, Tensor> maps_of(const Profile& profile, int64_t batch) const;
   void fold(const std::map<std::string, Tensor>& maps, int steps, Record& first);
 

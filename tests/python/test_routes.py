@@ -192,6 +192,31 @@ def test_a_capture_shows_a_route_only_in_its_heads_under_a_shared_mask(engine, h
     assert_close(column(run.metrics(), "entropy"), entropy_of(routed))
 
 
+@pytest.mark.parametrize("engine", ["cpu", "torch", "cuda"])
+def test_a_route_that_opens_later_has_the_mean_of_its_own_steps(engine, request):
+    steps, tolerance = [tensors(step, TOKENS, batch=1) for step in range(4)], 1e-4
+    if engine == "cuda":
+        request.getfixturevalue("counters")
+        steps = [[one.repeat(1, 1, 1, 8).half() / 2 for one in live] for live in steps]
+        tolerance = 2**-10  # Its mask is in float16.
+    model, edit = Bare(), hs.Route("fox", tokens="1-2", zone=ZONE, weight=2, outside=0)
+    with hs.capture(model, segments=SEGMENTS, engine=engine, quiet=True) as run:
+        model(*steps[0])
+        with hs.steer(model, edit, segments=SEGMENTS):
+            for live in steps[1:]:
+                model(*live)
+    biases = [None, *[joint_bias(IN_ZONE, [1, 2], 2, 0)] * 3]
+    weights = torch.stack(
+        [
+            dense_weights(q.transpose(1, 2), k.transpose(1, 2), attn_mask=bias)[0]
+            for (q, k, _), bias in zip(steps, biases, strict=True)
+        ]
+    )
+    assert_close(run.key_map(0, 1), weights[:, 1].mean((0, 1)), tolerance)
+    share = weights[1:, :, TEXT:, 1:3].sum(-1).mean((0, 1))
+    assert_close(hs.plot.routes(run).values[0, 1], share.view(GRID), tolerance)
+
+
 def test_probes_and_phrases_of_one_name_are_kept_apart():
     model, layout = Bare(), {"segments": SEGMENTS}
     with (
