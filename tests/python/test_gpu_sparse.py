@@ -68,6 +68,14 @@ def test_a_masked_key_has_no_effect(sparse, kind, dtype):
     assert_in_budget(*sparse(q, k, v, mask), exact(q, k, v, mask))
 
 
+def test_a_mask_of_only_the_lowest_value_attends_evenly_as_in_dense_attention(sparse):
+    q, k, v = clustered(batch=2)
+    mask = torch.zeros(2, 1, 1, COUNT)
+    mask[1] = torch.finfo().min
+    output, _ = sparse(q, k, v, mask)
+    assert (errors_of(output, exact(q, k, v, mask)) < 0.14).all()
+
+
 def test_extra_tokens_are_exact_in_a_slice_too(sparse):
     q, k, v = clustered(2300, 2300)
     v[:, :40] += 5  # No summary could stand in for these.

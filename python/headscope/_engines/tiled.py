@@ -32,7 +32,7 @@ from .transfers import as_tensor, upload
 TILE_ELEMENTS = {"cpu": 2**21, "other": 2**25}
 """Scores held at once, in each of two fp32 buffers. A CPU wants its cache, a GPU few launches."""
 
-_ABSORBING_BIAS = 2.0**53  # As in src/kernels/row_columns.h.
+ABSORBING_BIAS = 2.0**53  # As in src/kernels/row_columns.h.
 _EXCLUDED = -1e30
 """Finite, so that a weight of 0 times its logarithm is 0."""
 
@@ -115,7 +115,7 @@ class _Tiles:
                 row_max = bias.amax(-1, keepdim=True)
                 dead = (row_max == -torch.inf).expand(*scores.shape[:2], 1)
                 bias = (bias - row_max.nan_to_num(torch.nan, torch.inf, 0)).clamp_(min=_EXCLUDED)
-                torch.addcmul(bias, scores, (row_max.abs() < _ABSORBING_BIAS).float(), out=scores)
+                torch.addcmul(bias, scores, (row_max.abs() < ABSORBING_BIAS).float(), out=scores)
             log_weights = torch.log_softmax(scores, -1, out=spare)
             yield _Tile(rows, log_weights, torch.exp(log_weights, out=scores), dead)
 

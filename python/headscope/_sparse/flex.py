@@ -16,6 +16,7 @@ from torch.nn.attention.flex_attention import BlockMask, flex_attention
 from .. import _core
 from .._base.call import Call, compact
 from .._base.exact import error_by_head, exact_rows, spread_sample
+from .._engines.tiled import ABSORBING_BIAS
 from .._engines.transfers import send
 from .choice import KeyBlocks, Summaries, choose_blocks, summarize
 from .grouping import BLOCK, rows_at, similar_order
@@ -103,7 +104,7 @@ def _key_bias(call: Call) -> Tensor:
         return torch.zeros(shape, device=call.q.device)
     mask: Tensor = compact(call.mask)[0, :, 0]
     bias = mask.float().log() if mask.dtype == torch.bool else mask.float()
-    return (bias - bias.amax(1, keepdim=True).nan_to_num(neginf=0)).expand(shape)
+    return bias.expand(shape)
 
 
 def _extra_queries(call: Call, options: _core.SparseOptions) -> tuple[int, int]:
@@ -125,7 +126,9 @@ def _of_some_heads(call: Call, options: _core.SparseOptions) -> tuple[Tensor, Te
     q, k, v = (one[0].transpose(0, 1).to(call.q.dtype) for one in (call.q, call.k, call.values))
     scale = call.described.scale
     key_order, is_key, grouped_keys = _in_blocks(k, options.extra_before, options.extra_after)
-    bias = _key_bias(call).gather(1, key_order).where(is_key, -math.inf)
+    bias = _key_bias(call)
+    highest = bias.amax(1, keepdim=True).nan_to_num(neginf=0)
+    bias = (bias - highest).gather(1, key_order).where(is_key, -math.inf)
     blocked = (
         one.unflatten(1, (-1, BLOCK))
         for one in (rows_at(k, key_order), rows_at(v, key_order), bias)
@@ -134,6 +137,7 @@ def _of_some_heads(call: Call, options: _core.SparseOptions) -> tuple[Tensor, Te
     before, after = _extra_queries(call, options)
     order, is_query, grouped_queries = _in_blocks(q, before, after)
     q = rows_at(q, order)
+    q.masked_fill_(highest[..., None].abs() >= ABSORBING_BIAS, 0)  # It swallows the scores.
 
     # The choice takes its sample from the even places, and the check from the odd ones.
     generator = torch.Generator().manual_seed(options.seed)

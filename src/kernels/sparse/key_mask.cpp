@@ -8,6 +8,7 @@
 #include "core/mask_rows.h"
 #include "core/numbers.h"
 #include "kernels/cpu/block.h"
+#include "kernels/row_columns.h"
 
 namespace headscope::sparse {
 namespace {
@@ -50,6 +51,7 @@ std::optional<KeyMask> key_mask_of(const AttentionInput& input, int64_t batch, i
   if (!first_live) return KeyMask{found.bias, std::vector<bool>(input.queries(), true)};
   if (!std::ranges::all_of(found.bias, is_usable)) return std::nullopt;
   const float highest = std::ranges::max(found.bias);
+  if (std::abs(highest) >= kAbsorbingBias) return std::nullopt;
   for (float& value : found.bias) {
     value = (value - highest) * cpu::kLog2E;
   }

@@ -14,7 +14,7 @@ struct KeyMask {
   std::vector<bool> is_dead;  ///< [queries]
 };
 
-/// Empty if one head's mask is of no such form.
+/// Empty if one head's mask is of no such form, or swallows the scores.
 [[nodiscard]] std::optional<KeyMask> key_mask_of(const AttentionInput& input, int64_t batch,
                                                  int head);
 
