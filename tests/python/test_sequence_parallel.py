@@ -32,6 +32,9 @@ def test_each_rank_records_its_own_heads_and_the_runs_merge(tmp_path):
     )
     for metric in ("entropy", "sink", "tube"):
         assert_close(column(merged.metrics(), metric), column(whole.metrics(), metric))
+    with_norms = "video_self,video_to_audio,audio_self,audio_text"
+    norms = (column(run.metrics(streams=with_norms), "output_norm") for run in (merged, whole))
+    assert_close(*norms)
     for stream in ("video_self", "video_text", "video_to_audio"):
         assert_close(
             merged.attention_map(1, 3, stream=stream), whole.attention_map(1, 3, stream=stream)

@@ -57,6 +57,10 @@ class Shard:
         own = slice(first_head, (self._rank + 1) * heads // self._ranks)
         own_call = call.with_heads(list(range(heads))[own])
         own_call.columns.update({name: values[:, own] for name, values in call.columns.items()})
+        if call.result.norms is not None:
+            own_call.result.norms = call.result.norms[:, own]
+        if call.result.output is not None:
+            own_call.result.output = call.result.output[:, :, own]
         return own_heads, own_call, output
 
     def _all_queries(self, q: Tensor, are_read: bool) -> Tensor:
