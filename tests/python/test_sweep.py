@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import headscope as hs
+import tiny_families as tiny
 import tiny_ltx2
 import tiny_ltx_core
 from recorded import ALL_HEADS, pairs
@@ -279,3 +280,13 @@ def test_bad_options_name_their_cause(model, options, words):
     with pytest.raises(hs.Error, match=words):
         sweep(model, **options)
     assert_untouched(model)
+
+
+def test_the_axes_of_the_video_do_not_count_for_a_replayed_prediction():
+    pipeline = tiny.WAN.pipeline()
+    options = {"score": "motion", "replay": 0, "seeds": [0], "quiet": True}
+    plain, with_axes = (
+        hs.sweep(pipeline, lambda _: tiny.WAN.generate(pipeline), "0:0", **options | axes)
+        for axes in ({}, {"output_axes": "fchw"})
+    )
+    assert with_axes.csv() == plain.csv()

@@ -60,7 +60,8 @@ class Generations:
 
     def _output(self, given: Any, grid: _core.TokenLayout | None, log: ForwardLog) -> Output:
         family = self._host.family
-        return Output(given, grid, family.latent_axes if family else "", log.latent_size)
+        axes = family.latent_axes if family else ""
+        return Output(given, grid, axes, log.latent_size, is_prediction=self.steps is not None)
 
     def _predictions(self, logged: list[LoggedForward], log: ForwardLog, forwards: int) -> Outcome:
         return Outcome([self._output(one.prediction, one.grid, log) for one in logged], forwards)
