@@ -183,11 +183,8 @@ def test_the_viewers_and_a_transfer_take_the_run(case):
     )
 
 
-@each_family
-def test_a_sweep_scores_inside_a_zone(case):
+def best_of_sweep(case, **widgets):
     sampled = case.sampled()
-    zone = torch.zeros(1, *case.grid[1:])
-    zone[..., :2] = 1
     *_, best = run_node(
         "HeadscopeSweep",
         model=case.model(),
@@ -196,12 +193,22 @@ def test_a_sweep_scores_inside_a_zone(case):
         sampler=samplers.sampler_object("euler"),
         sigmas=SIGMAS,
         latent=sampled["latent"],
-        targets=f"{case.first_main}:1",
         seeds=1,
-        score="inside",
-        zone=zone,
+        **widgets,
     )
-    assert hs.parse_targets(best) == [(case.first_main, 1)]
+    return hs.parse_targets(best)
+
+
+@each_family
+def test_a_sweep_scores_inside_a_zone(case):
+    zone = torch.zeros(1, *case.grid[1:])
+    zone[..., :2] = 1
+    best = best_of_sweep(case, targets=f"{case.first_main}:1", score="inside", zone=zone)
+    assert best == [(case.first_main, 1)]
+
+
+def test_a_sweep_takes_the_model_s_own_name_for_a_block():
+    assert best_of_sweep(families.WAN, targets="blocks.2:1") == [(2, 1)]
 
 
 def test_a_recipe_gives_each_expert_its_own_edits_and_source(comfy_folders, monkeypatch, caplog):

@@ -34,7 +34,7 @@ from ._experiments import (
     showing_progress,
 )
 from ._inputs import MOST_HEADS, TARGETS_HELP, AttnType, Model, NodeId, Store, image_of
-from ._model import head_counts, transformer_of
+from ._model import head_counts, idle_host, transformer_of
 from ._nodes import choice, node, switch, text, whole
 from ._patch import check_edits, patched, without_captures
 from ._stores import source_version
@@ -119,6 +119,7 @@ def sweep_heads(
         groups=[targets] if together else None,
         seeds=list(range(first_seed, first_seed + seeds)),
         score=score,
+        block_lists=idle_host(model).block_lists,
     )
     edit_options: dict[str, Any] = {"stream": attn_type}
     if edit == "freeze":
