@@ -57,6 +57,19 @@ def test_a_load_runs_again_only_once_its_store_has_lost_the_run():
     assert version(**widgets) != before
 
 
+@pytest.mark.parametrize(
+    ("class_id", "widgets"),
+    [("HeadscopePatch", {"source": "mean"}), ("HeadscopeSweep", {"edit": "mean"})],
+)
+def test_a_mean_depends_on_no_store(class_id, widgets):
+    widgets = widgets | {"store_handle": ""}
+    assert linked(edit=(class_id, dict(widgets)), load=("LTXStoreLoad", {}))["edit"] == widgets
+    version = NODE_CLASS_MAPPINGS[class_id].IS_CHANGED
+    before = version(**widgets)
+    captured(make_model())
+    assert version(**widgets) == before
+
+
 def test_a_blank_source_is_not_replaced_by_the_steered_run():
     model, version = make_model(), NODE_CLASS_MAPPINGS["LTXAttentionHeadFreeze"].IS_CHANGED
     captured(model, store_mode="full_fp16", store_name="mine")

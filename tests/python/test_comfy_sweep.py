@@ -1,5 +1,7 @@
 """The sweep node, against edits that are made with the other nodes."""
 
+import json
+
 import pytest
 import torch
 
@@ -68,6 +70,21 @@ def test_a_group_is_frozen_or_transferred_and_scored_in_a_zone():
         assert float(table.splitlines()[-1].split()[1]) > 0
     with pytest.raises(hs.Error, match="needs a zone"):
         sweep(model, targets="1:0", score="outside")
+
+
+@pytest.mark.parametrize("edit", ["mean", "patch"])
+def test_a_patched_head_scores_as_with_the_patch_node(edit, comfy_folders):
+    model = make_model()
+    source = captured(model, {"seed": 9}, "HeadscopeCapture", keep_output="all")
+    widgets = {"targets": "2:3", "store_handle": source}
+    patched = run_node(
+        "HeadscopePatch", model=model, source="mean" if edit == "mean" else "store", **widgets
+    )
+    plain, changed = (sample(one, 5)["samples"].unbind()[0] for one in (model, patched))
+    sweep(model, edit=edit, first_seed=5, journal="trials", **widgets)
+    trials = map(json.loads, (comfy_folders["output"] / "trials.jsonl").read_text().splitlines())
+    [score] = [trial["scores"]["overall"] for trial in trials if trial.get("heads") == "2:3"]
+    assert score == pytest.approx(float((changed - plain).abs().mean()), rel=1e-4)
 
 
 def test_a_source_that_lacks_the_controls_is_refused_before_sampling():

@@ -26,7 +26,8 @@ def capture_name(typed: str, node_id: object) -> str:
 
 def needs_no_store(inputs: dict[str, Any]) -> bool:
     """Whether a node that can take a source is set so that it takes none."""
-    return inputs.get("source") == "this run" or inputs.get("edit") in ("ablate", "freeze")
+    is_own_source = inputs.get("source") in ("this run", "mean")
+    return is_own_source or inputs.get("edit") in ("ablate", "freeze", "mean")
 
 
 def _source_of(value: object) -> str | None:
