@@ -307,6 +307,17 @@ def test_a_report_and_a_recipe(model, handle):
     assert torch.equal(flat(sample(again)), flat(sample(steered)))
 
 
+def test_a_recipe_saves_a_source_once_for_all_its_edits(model, comfy_folders):
+    handle = captured(model, {"seed": 9}, "HeadscopeCapture", keep_qkv="1:all")
+    steered = model
+    for targets in ("1:0", "1:2"):
+        steered = run_node("LTXQKVTransfer", model=steered, handle=handle, targets=targets)
+    run_node("HeadscopeSaveRecipe", model=steered)
+    assert len(list(comfy_folders["output"].glob("*.safetensors"))) == 1
+    again, _ = run_node("HeadscopeApplyRecipe", model=model)
+    assert torch.equal(flat(sample(again)), flat(sample(steered)))
+
+
 def test_comfyui_s_interrupt_stops_native_work(model):
     handle = captured(
         model, {"latent": empty_latent((8, 16, 16))}, store_mode="full_fp16", capture_ca=False

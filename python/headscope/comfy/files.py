@@ -114,11 +114,9 @@ def save_edits(model: Model, file_name: Annotated[str, text("recipe.json", _IN_O
     if not edits:
         raise Error("the model has no edits; link it after a node such as Head Freeze")
     path = path_to_write(file_name, ".json")
-    for number, edit in enumerate(edits):
-        if edit._source is not None:
-            edit._source.save(
-                path_to_write(f"{path.with_suffix('')}.source{number}", ".safetensors")
-            )
+    sources = {edit._source: i for i, edit in enumerate(edits) if edit._source is not None}
+    for source, number in sources.items():
+        source.save(path_to_write(f"{path.with_suffix('')}.source{number}", ".safetensors"))
     save_recipe(edits, path)
     return str(path)
 
