@@ -86,7 +86,6 @@ void Journal::merge(std::string_view text, const std::string& source) {
   const std::vector<std::string_view> lines = split(text, "\r\n");
   if (lines.empty()) return;
   check_header(lines.front(), source);
-  const size_t known = trials_.size() + plains_.size();
   for (size_t i = 1; i < lines.size(); ++i) {
     try {
       take(parse_json(lines[i]));
@@ -95,7 +94,7 @@ void Journal::merge(std::string_view text, const std::string& source) {
       fail<FileError>("line {} of {} is damaged; delete that line to keep the rest", i + 1, source);
     }
   }
-  if (trials_.size() + plains_.size() > known) rewrite();
+  rewrite();
 }
 
 void Journal::remove_parts() const {
