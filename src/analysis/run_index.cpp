@@ -30,12 +30,17 @@ struct RunIndex::State {
     Records with_maps;  ///< A mean lies on only one of the records that it stands for.
   };
 
+  [[nodiscard]] int default_stage(Stream stream, std::optional<int> step) const {
+    const auto expert = step ? expert_stages.find({stream, *step}) : expert_stages.end();
+    return expert == expert_stages.end() ? last_stages.at(stream) : expert->second;
+  }
+
   /// With the defaults of `HeadSet`.
   [[nodiscard]] const Series* find(const HeadQuery& query) const {
     if (series.empty()) return nullptr;
     const Stream stream =
         query.stream ? parse_held_stream(streams, *query.stream) : streams.front();
-    const int stage = query.stage.value_or(last_stages.at(stream));
+    const int stage = query.stage.value_or(default_stage(stream, query.step));
     const auto first = series.lower_bound({stream, stage, Pass{}, 0, 0});
     if (first == series.end()) return nullptr;
     const Pass pass = query.pass ? parse_pass(*query.pass) : std::get<Pass>(first->first);
@@ -80,6 +85,7 @@ struct RunIndex::State {
   std::map<Key, Series> series;
   std::vector<Stream> streams;
   std::map<Stream, int> last_stages;
+  std::map<std::pair<Stream, int>, int> expert_stages;  ///< The last that has each step.
   std::map<int, bool> stage_has_evaluations;
 };
 
@@ -93,6 +99,9 @@ RunIndex::RunIndex(const Run& run) {
     series.all.push_back(&record);
     if (holds_maps(record)) series.with_maps.push_back(&record);
     state.last_stages[site.stream] = site.stage;
+    if (site.stage < std::ssize(run.stages) && !run.stages[site.stage].model.empty()) {
+      state.expert_stages[{site.stream, site.step}] = site.stage;
+    }
     state.stage_has_evaluations[site.stage] |= site.evaluation > 0;
   }
   state.streams = run.streams();

@@ -216,6 +216,18 @@ TEST(RunIndex, GivesWhatASearchOfAllRecordsGives) {
   }
 }
 
+TEST(RunIndex, NamesTheStageOfTheExpertThatRanAStep) {
+  const headscope::Run first = record({.steps = "0"}, 2);
+  const headscope::Run second = record({.steps = "1"}, 2);
+  headscope::Run run = chain_runs({&first, &second});
+  run.stages.at(0).model = "transformer";
+  run.stages.at(1).model = "transformer_2";
+  for (const int step : {0, 1}) {
+    const std::string note = RunIndex(run).note_defaults({.block = 3, .step = step}).value_or("");
+    EXPECT_NE(note.find("stage=" + std::to_string(step)), std::string::npos) << note;
+  }
+}
+
 TEST(Recorder, NamesTheStepsOfASamplerAtWhichTheModelDidNotRun) {
   const Problem problem(masked_case());
   Recorder recorder({.steps = "0-4"}, {Stream::kSelf}, "{}");
