@@ -29,9 +29,9 @@ std::string describe(const ValueRange& range) {
 /// Lays out the panels of one page.
 class PanelPage {
  public:
-  PanelPage(const Maps& maps, MapViews& views, std::vector<int> shown, const PlotOptions& options)
+  PanelPage(const Maps& maps, MapViews& views, std::vector<int> shown, double aspect,
+            const PlotOptions& options)
       : maps_(maps), views_(views), shown_(std::move(shown)) {
-    const double aspect = views.aspect();
     const int64_t count = std::ssize(maps.labels);
     const int64_t frames = std::ssize(shown_);
     const int64_t words = count / heads_per_word();
@@ -262,10 +262,12 @@ Figure plot_maps(const Maps& maps, const PlotOptions& options) {
     figure.pages = {std::make_shared<Drawing>(draw_curves(maps, figure.values, options))};
     return figure;
   }
+  // Once, since a video file is decoded from its start whenever an earlier frame is asked for.
+  const double aspect = maps.layout ? views.aspect() : 1;
   for (const std::vector<int>& shown : views.pages()) {
     FigureFrame figure_frame = views.figure_frame(shown);
     if (maps.marker) figure_frame.caption += ". The dot is the query";
-    Body body = maps.layout ? PanelPage(maps, views, shown, options).draw()
+    Body body = maps.layout ? PanelPage(maps, views, shown, aspect, options).draw()
                             : draw_strips(maps, views, options);
     figure.pages.push_back(std::make_shared<Drawing>(figure_frame.around(std::move(body))));
   }

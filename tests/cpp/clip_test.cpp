@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "headscope/error.h"
+#include "headscope/plots.h"
 #include "images/encode.h"
 #include "support.h"
 
@@ -32,6 +35,19 @@ class ClipFiles : public ::testing::Test {
  private:
   TemporaryFolder folder_;
 };
+
+TEST(Clip, IsReadForwardsUnderASequenceOfMaps) {
+  std::vector<int64_t> asked;
+  const auto frame = [&](int64_t index) {
+    asked.push_back(index);
+    return Tensor::full({4, 6, 3}, 0.5);
+  };
+  const Maps maps{
+      .labels = {{0, 0}}, .values = Tensor::full({1, 24}, 1), .layout = TokenLayout{4, 2, 3}};
+  const Figure figure = plot_maps(maps, {.frame_mode = "sequence", .frames = Clip{25, frame}});
+  EXPECT_EQ(figure.pages.size(), 4U);
+  EXPECT_TRUE(std::ranges::is_sorted(asked)) << ::testing::PrintToString(asked);
+}
 
 TEST_F(ClipFiles, APngKeepsItsValues) {
   const Tensor frame = open(encode_png(corner_picture())).frame(0);
