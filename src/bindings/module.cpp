@@ -53,7 +53,6 @@ Example:
       .def_ro("first", &hs::BlockList::first)
       .def_ro("count", &hs::BlockList::count)
       .def_ro("kind", &hs::BlockList::kind);
-  module.def("name_of_block", &hs::name_of_block);
   module.def("format_indices", &hs::format_indices);
   module.def(
       "parse_targets",

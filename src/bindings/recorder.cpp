@@ -5,7 +5,6 @@
 #include "core/fail.h"
 #include "forward/step_tracker.h"
 #include "headscope/steering.h"
-#include "store/columns.h"
 #include "store/segments.h"
 
 namespace headscope::bindings {
@@ -65,7 +64,6 @@ void bind_stage(nb::module_& module) {
       .def_ro("keys", &StreamSegments::keys, nb::rv_policy::copy);
   module.attr("GRID_SEGMENT") = kGridSegment;
   module.def("check_segments", &check_segments);
-  module.def("check_column_name", &columns::check_own_name);
 
   using Grid = std::optional<TokenLayout>;
   nb::class_<Stage>(module, "Stage")
