@@ -87,6 +87,13 @@ std::vector<int> Head::steps() const {
   return steps;
 }
 
+Head Head::at_step(int step) const {
+  Head part{block, number, {}};
+  std::ranges::copy_if(records, std::back_inserter(part.records),
+                       [&](const Record* record) { return record->site.step == step; });
+  return part;
+}
+
 double Head::metric(const MetricColumn& metric, Field field) const {
   double sum = 0;
   for (const Record* record : records) {

@@ -25,6 +25,7 @@ struct Head {
   [[nodiscard]] int64_t index_in(const Record& record) const;
 
   [[nodiscard]] std::vector<int> steps() const;
+  [[nodiscard]] Head at_step(int step) const;
 
   /// The mean over its records. NaN if it has none, or if one lacks the metric.
   [[nodiscard]] double metric(const MetricColumn& metric, Field field = Field::kValue) const;

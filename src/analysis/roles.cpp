@@ -85,9 +85,7 @@ Roles::Row label(const Head& head, const UniformBaseline& baseline, double thres
   row.role = role_of(row.excesses, threshold);
   const std::vector<int> steps = head.steps();
   const auto agrees = [&](int step) {
-    Head at_step = head;
-    std::erase_if(at_step.records, [&](const Record* one) { return one->site.step != step; });
-    return role_of(baseline.excesses(at_step), threshold) == row.role;
+    return role_of(baseline.excesses(head.at_step(step)), threshold) == row.role;
   };
   const auto agreeing = static_cast<double>(std::ranges::count_if(steps, agrees));
   row.stability = row.role ? agreeing / static_cast<double>(steps.size()) : kNaN;

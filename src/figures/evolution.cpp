@@ -11,8 +11,7 @@ constexpr int64_t kMaxCurves = 64;
 Chart::Curve curve_of(const Head& head, const MetricColumn& metric, const std::vector<int>& steps) {
   Chart::Curve curve{fmt::format("{}:{}", head.block, head.number), {}};
   for (const int step : steps) {
-    Head at_step = head;
-    std::erase_if(at_step.records, [&](const Record* record) { return record->site.step != step; });
+    const Head at_step = head.at_step(step);
     curve.values.push_back(at_step.metric(metric));
     curve.errors.push_back(at_step.metric(metric, Field::kError));
   }
