@@ -106,6 +106,7 @@ struct CallShape {
 
   /// Where in the call these heads of the model are, leaving out those that it lacks.
   [[nodiscard]] std::vector<int> places_of(const std::vector<int>& numbers) const;
+  [[nodiscard]] std::vector<int> numbers_of(std::vector<int> places) const;
 };
 
 /// What a stage is expected to do.

@@ -32,8 +32,7 @@ void store_outputs(const Request& request, int64_t batch, BulkStore& store, Reco
   const Shape expected = {std::ssize(request.rows), count, record.queries, request.call.value_size};
   if (outputs.shape() != expected) fail("the outputs do not match their request");
   const Tensor heads(DType::kInt32, {count});
-  std::ranges::transform(request.output_heads, heads.values<int32_t>().begin(),
-                         [&](int place) { return request.call.first_head + place; });
+  std::ranges::copy(request.call.numbers_of(request.output_heads), heads.values<int32_t>().begin());
   record.arrays[arrays::kOutput] = store.store(outputs[batch].clone());
   record.arrays[arrays::kOutputHeads] = std::make_shared<StoredTensor>(heads);
 }

@@ -31,19 +31,12 @@
 namespace headscope {
 namespace {
 
-std::vector<int> numbers_of(std::vector<int> places, const CallShape& call) {
-  for (int& place : places) {
-    place += call.first_head;
-  }
-  return places;
-}
-
 Record record_for(const Request& request, const Profile& profile, int batch) {
   Record record;
   std::tie(record.site, record.row) = request.rows[batch];
   record.queries = request.call.queries;
   record.keys = request.call.keys;
-  record.heads = numbers_of(profile.heads, request.call);
+  record.heads = request.call.numbers_of(profile.heads);
   record.layouts = request.layouts;
   return record;
 }
@@ -328,8 +321,8 @@ void Recorder::add(const Request& request, const Profile& profile,
     state_->missed_calls.note_non_finite(record, profile, batch);
     try {
       Record whole = record;
-      whole.qk_heads = numbers_of(request.qk_heads, request.call);
-      whole.v_heads = numbers_of(request.v_heads, request.call);
+      whole.qk_heads = request.call.numbers_of(request.qk_heads);
+      whole.v_heads = request.call.numbers_of(request.v_heads);
       if (!kept.empty()) store_kept(kept, batch, state_->store, whole);
       store_outputs(request, batch, state_->store, whole);
       state_->maps.insert(MapKeeper::series_of(request, batch), std::move(whole), profile, batch,
@@ -369,7 +362,7 @@ void Recorder::add_means(const Request& request, const Profile& maps, int steps)
   try {
     for (int batch = 0; batch < std::ssize(request.rows); ++batch) {
       state_->maps.add_mean(MapKeeper::series_of(request, batch),
-                            numbers_of(maps.heads, request.call), maps, batch, steps);
+                            request.call.numbers_of(maps.heads), maps, batch, steps);
     }
   } catch (const FileError& error) {
     warn(fmt::format("{}, so the run lacks some maps", error.what()));
@@ -427,7 +420,7 @@ void Recorder::add_edits(const CallShape& call, const SteerPlan& plan) {
     const bool whole =
         action.kind == ActionKind::kDropModule || std::ssize(action.heads) == call.all_heads();
     state_->log.add_skip(call.stream, call.block, pass,
-                         whole ? std::vector<int>() : numbers_of(action.heads, call));
+                         whole ? std::vector<int>() : call.numbers_of(action.heads));
   }
 }
 

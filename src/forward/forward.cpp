@@ -12,6 +12,13 @@ std::vector<int> CallShape::places_of(const std::vector<int>& numbers) const {
   return places;
 }
 
+std::vector<int> CallShape::numbers_of(std::vector<int> places) const {
+  for (int& place : places) {
+    place += first_head;
+  }
+  return places;
+}
+
 CallShape shape_of(Stream stream, int block, std::span<const AttentionInput> slices) {
   const int64_t queries = count_queries(slices);
   const AttentionInput& first = slices.front();

@@ -281,14 +281,11 @@ std::vector<int> Steering::heads_to_hold(const CallShape& call) const {
 }
 
 void Steering::hold(const CallShape& call, const QuerySlice& slice, const AttentionInput& heads) {
-  std::vector<int> numbers = heads_to_hold(call);
+  const std::vector<int> numbers = call.numbers_of(heads_to_hold(call));
   const Shape expected = {call.batch, slice.count, std::ssize(numbers), call.head_size};
   if (heads.q.shape != expected || heads.k.shape[2] != expected[2] || heads.keys() != call.keys ||
       slice.first < 0 || slice.first + slice.count > call.queries) {
     fail("the heads to hold do not match their call");
-  }
-  for (int& number : numbers) {
-    number += call.first_head;
   }
   for (int64_t row = 0; row < call.batch; ++row) {
     const auto [pass, number] = state_->tracker.row_of(row, call);

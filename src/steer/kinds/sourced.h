@@ -37,10 +37,7 @@ struct SourcedEdit : HeadEdit {
     const Forward& forward = heads.now.forward();
     const Source& from = heads.source.value();
     const auto [pass, row] = heads.now.row_of(heads.action.row, call);
-    std::vector<int> numbers = heads.action.heads;
-    for (int& number : numbers) {
-      number += call.first_head;
-    }
+    const std::vector<int> numbers = call.numbers_of(heads.action.heads);
     Site site = heads.now.site(pass, call.stream, call.block);
     site.stage = heads.now.edited_stage();
     const Record& record = from.find(site, row, numbers, heads.now);
