@@ -178,7 +178,7 @@ class SteeredHead {
   }
 
   [[nodiscard]] Tensor patch_of(const Action& action, int64_t index) {
-    if (action.output) return convert((*action.output)[index], DType::kFloat32).clone();
+    if (action.output) return convert((*action.output)[index], DType::kFloat32);
     std::vector<double> mean(input_.value_size());
     for (int64_t query = 0; query < input_.queries(); ++query) {
       const double share = action.shares.value().values<const float>()[query];

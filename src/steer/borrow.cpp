@@ -48,6 +48,14 @@ void close_gate_on_extras(Action& action, const TokenLayout& live, const QuerySl
   }
 }
 
+Tensor resample_heads(const Tensor& stored, const Resampling& to_live) {
+  std::vector<Tensor> heads;
+  for (int64_t i = 0; i < stored.shape()[0]; ++i) {
+    heads.push_back(resample(stored[i], to_live));
+  }
+  return stack_heads(heads);
+}
+
 }  // namespace
 
 Borrowing::Borrowing(const Source& source, const Record& record, const CallShape& call,
@@ -123,11 +131,7 @@ Borrowed Borrowing::onto_live(const char* name, const std::vector<int>& places,
   const Tensor stored = load(name, places);
   if (!grids) return {stored};
   const Resampling to_live = resampling(grids->source, grids->live.grid());
-  std::vector<Tensor> heads;
-  for (int64_t i = 0; i < std::ssize(places); ++i) {
-    heads.push_back(resample(stored[i], to_live));
-  }
-  return {stack_heads(heads), grids->live.extra_before};
+  return {resample_heads(stored, to_live), grids->live.extra_before};
 }
 
 void Borrowing::fill_transfer(Action& action, const QuerySlice& slice,
@@ -151,11 +155,7 @@ void Borrowing::fill_patch(Action& action, const QuerySlice& slice) const {
     return;
   }
   const Resampling to_live = resampling(queries_->source, queries_->live);
-  std::vector<Tensor> heads;
-  for (int64_t i = 0; i < std::ssize(action.heads); ++i) {
-    heads.push_back(resample(stored[i], to_live));
-  }
-  action.output = cut(stack_heads(heads), slice.first, slice.count);
+  action.output = cut(resample_heads(stored, to_live), slice.first, slice.count);
   close_gate_on_extras(action, queries_->live, slice);
 }
 
