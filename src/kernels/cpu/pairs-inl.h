@@ -46,6 +46,13 @@ inline void pair_up(const float* HWY_RESTRICT probabilities, int64_t keys,
   }
 }
 
+/// scores = sums * scale, for the 16 rows that a unit gives. The two may be one buffer.
+HWY_INLINE void scale_sums(const float* sums, Vec scale, float* scores) {
+  for (int64_t i = 0; i < kPairTileRows * kPanelWidth; i += kLanes) {
+    hn::Store(hn::Mul(hn::Load(kFloats, sums + i), scale), kFloats, scores + i);
+  }
+}
+
 /// output = output * decay + sums, for the 16 rows that a unit gives.
 HWY_INLINE void add_decayed(const float* sums, const float* decay, float* output) {
   for (int64_t row = 0; row < kPairTileRows; ++row) {

@@ -55,9 +55,7 @@ class PairProducts {
       prefetch<kPairTileRows>(own);
       const AdjacentTiles keys{block.packed.k + (chunk.first_key + key) * depth};
       unit_.multiply(keys, panel.q_pairs, depth, sums_);
-      for (int64_t i = 0; i < kPairTileRows * kPanelWidth; i += kLanes) {
-        hn::Store(hn::Mul(hn::Load(kFloats, sums_ + i), scale), kFloats, own + i);
-      }
+      scale_sums(sums_, scale, own);
     }
   }
 

@@ -51,6 +51,20 @@ HWY_INLINE Vec ratio_or_zero(Vec numerator, Vec denominator) {
   return hn::IfThenZeroElse(hn::Eq(denominator, zero()), hn::Div(numerator, denominator));
 }
 
+/// score - maximum, raised to -127 if below: exp2 gives exactly 0 there, and 0 * -127 is not NaN.
+HWY_INLINE Vec exponent_of(Vec score, Vec row_max) {
+  return hn::Max(hn::Sub(score, row_max), splat(-127.0F));
+}
+
+HWY_INLINE void add_key_bias(const float* bias, int64_t keys, float* scores) {
+  for (int64_t key = 0; key < keys; ++key) {
+    const Vec value = splat(bias[key]);
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      store(hn::Add(load(scores, key, part), value), scores, key, part);
+    }
+  }
+}
+
 /// result[row] = sum over i of scalars[i][row] * panel[i], for kTileRows rows. If `Accumulates`,
 /// the old result is multiplied by `decay` and added.
 template <bool Accumulates>

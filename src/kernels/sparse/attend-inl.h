@@ -21,7 +21,7 @@ namespace headscope::sparse::HWY_NAMESPACE {
 
 /// 2^(score - maximum), and exactly 0 far below it.
 HWY_INLINE Vec probability_of(Vec score, Vec maximum) {
-  return exp2(hn::Max(hn::Sub(score, maximum), splat(-127.0F)));
+  return exp2(exponent_of(score, maximum));
 }
 
 template <typename Products>
@@ -30,11 +30,7 @@ HWY_NOINLINE void score_block(Products& products, Sizes sizes, const KeyBlock& b
   for (int64_t key = 0; key < kBlockKeys; key += Products::kRows) {
     products.score(sizes, block.data + key * sizes.depth, panel, scores + key * kPanelWidth);
   }
-  for (int64_t key = 0; block.bias != nullptr && key < kBlockKeys; ++key) {
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      store(hn::Add(load(scores, key, part), splat(block.bias[key])), scores, key, part);
-    }
-  }
+  if (block.bias != nullptr) add_key_bias(block.bias, kBlockKeys, scores);
 }
 
 /// Replaces scores by probabilities, and brings `maximum` and `total` up to date. `decay` becomes

@@ -92,10 +92,7 @@ class InPairs {
 
   HWY_INLINE void score(Sizes sizes, const float* keys, const float* panel, float* scores) {
     unit_.multiply(AdjacentTiles{keys}, panel, sizes.depth, scores);
-    const Vec scale = splat(sizes.scale);
-    for (int64_t i = 0; i < kRows * kPanelWidth; i += kLanes) {
-      hn::Store(hn::Mul(hn::Load(kFloats, scores + i), scale), kFloats, scores + i);
-    }
+    scale_sums(scores, splat(sizes.scale), scores);
   }
 
   void take(const float* probabilities, int64_t keys) { pair_up(probabilities, keys, pairs_); }
