@@ -30,9 +30,7 @@ def with_segment_summaries(request: _core.Request, profile: OnDevice) -> OnDevic
     first, end = request.segment_probes
     if first == end:
         return profile
-    shape = profile.shape
-    heads = shape.batch * len(shape.heads)
-    probes = profile.maps[heads * (shape.keys + shape.queries) :].view(-1, heads, shape.queries)
-    summaries = _summaries_of(probes[first:end, :, slice(*request.segment_queries)], shape)
+    masses = profile.probe_maps()[first:end, :, slice(*request.segment_queries)]
+    summaries = _summaries_of(masses, profile.shape)
     joined = torch.cat([profile.summaries, summaries.flatten()])
     return dataclasses.replace(profile, summaries=joined)

@@ -18,10 +18,7 @@ def _probes_of(profile: QueuedProfile) -> Mapping[str, Array]:
     """Views of its maps."""
     if not isinstance(profile, OnDevice):
         return profile.probes()
-    shape = profile.shape
-    heads = shape.batch * len(shape.heads)
-    maps = profile.maps[heads * (shape.keys + shape.queries) :].view(-1, heads * shape.queries)
-    return dict(zip(shape.probe_names, maps, strict=True))
+    return dict(zip(profile.shape.probe_names, profile.probe_maps(), strict=True))
 
 
 def copy_unrouted(plain: QueuedProfile, routed: QueuedProfile) -> None:

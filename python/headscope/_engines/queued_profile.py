@@ -17,6 +17,12 @@ class OnDevice:
     summaries: "Tensor"
     maps: "Tensor"
 
+    def probe_maps(self) -> "Tensor":
+        """A view: [probes, batch * heads, queries]."""
+        shape = self.shape
+        heads = shape.batch * len(shape.heads)
+        return self.maps[heads * (shape.keys + shape.queries) :].view(-1, heads, shape.queries)
+
 
 QueuedProfile: TypeAlias = _core.Profile | OnDevice
 
