@@ -16,6 +16,7 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from .._core import Error
 from ..hosts.checkpointing import Region, logging_region, recompute
+from ..hosts.sdpa import autocast_settings
 
 
 def _mapped(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
@@ -83,9 +84,7 @@ class Recomputation:
     def __init__(self, model: nn.Module) -> None:
         self._model = model
         self._was_inference = torch.is_inference_mode_enabled()
-        device = next(model.parameters(), torch.empty(0)).device.type
-        device = device if torch.amp.is_autocast_available(device) else "cpu"
-        self._autocast = device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+        self._autocast = autocast_settings(model)
         scales = (vars(module).get("scaling") for module in model.modules())
         self._lora_scales = [one for one in scales if isinstance(one, dict)]
         self._runs: list[_BlockRun] = []

@@ -13,6 +13,7 @@ from .._base.segments import GivenLayout
 from .._hooks import events
 from .._hooks.calls import CallPosition, StreamBlock
 from .._hooks.clients import Watcher
+from ..hosts.sdpa import autocast_settings
 
 
 def _snapshot(value: Any) -> Any:
@@ -40,12 +41,10 @@ class LoggedForward:
 
 def _repeater(model: nn.Module, args: Any, kwargs: Any) -> Callable[[], object]:
     args, kwargs = _snapshot(args), _snapshot(kwargs)
-    device = next(model.parameters(), torch.empty(0)).device.type
-    device = device if torch.amp.is_autocast_available(device) else "cpu"
-    precision = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
+    autocast = autocast_settings(model)
 
     def run_again() -> object:
-        with torch.autocast(device, *precision):
+        with torch.autocast(*autocast):
             return model(*_snapshot(args), **_snapshot(kwargs))
 
     return run_again

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, overrides
+from torch import Tensor, nn, overrides
 
 from .._base.call import Call
 from .._base.memory import is_out_of_memory, made_room, with_room
@@ -20,6 +20,13 @@ _PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 def autocast_dtype(tensor: Tensor) -> torch.dtype:
     """The dtype in which attention would take a tensor."""
     return _autocast_dtype_on(tensor.device.type) or tensor.dtype
+
+
+def autocast_settings(model: nn.Module) -> tuple[str, torch.dtype, bool]:
+    """The arguments with which `torch.autocast` later restores the present state for a model."""
+    device = next(model.parameters(), torch.empty(0)).device.type
+    device = device if torch.amp.is_autocast_available(device) else "cpu"
+    return device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device)
 
 
 def _autocast_dtype_on(device: str) -> torch.dtype | None:
