@@ -9,10 +9,10 @@ places and times. `Sparse` speeds a model up, and `audit` says what a fast atten
 
 from . import _core, guidance, plot
 from ._analysis.audit import audit
+from ._analysis.notes import AnalysisWarning
 from ._analysis.probes import Maps, point_probe, region_probe, word_maps
 from ._analysis.rankings import Ranking, candidates, compare, zone
 from ._analysis.roles import roles
-from ._analysis.selection import AnalysisWarning
 from ._analysis.toolkit import import_toolkit
 from ._analysis.tracks import track
 from ._analysis.words import word_tokens

@@ -66,6 +66,7 @@ void bind_plans(nb::module_& module) {
                                       "drop_module", "patch"});
   nb::class_<Tensor>(module, "Tensor")
       .def("array", &with_dtype)
+      .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("bytes", &Tensor::byte_size);
   nb::class_<Borrowed>(module, "Borrowed")
       .def_ro("values", &Borrowed::values)

@@ -4,9 +4,6 @@ from typing import TypedDict
 
 from .. import _core
 from .._base.options import Indices, Targets, fill, index_text, targets_text
-from .notes import AnalysisWarning, warn_of
-
-__all__ = ["AnalysisWarning", "Heads", "selection_of", "warn_of"]
 
 
 class Heads(TypedDict, total=False):

@@ -22,7 +22,7 @@ Mask: TypeAlias = Any
 """As `Frames`, or a box (left, top, right, bottom)."""
 
 
-def _is_pil_image(value: Any) -> bool:
+def is_pil_image(value: Any) -> bool:
     return hasattr(value, "getbands")
 
 
@@ -34,7 +34,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     if is_torch(value):
         tensor = value.detach().cpu()
         value = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    elif _is_pil_image(value):
+    elif is_pil_image(value):
         from .media import picture_of  # Pillow is loaded only for those who need it.
 
         value = picture_of(name, value)
@@ -60,12 +60,12 @@ def _is_list_of_pictures(value: Any) -> bool:
     first = value[0]
     if isinstance(first, list | tuple):
         return len(first) > 0 and not isinstance(first[0], Real | np.generic)
-    return _is_path(first) or _is_pil_image(first) or getattr(first, "ndim", 0) >= 2
+    return _is_path(first) or is_pil_image(first) or getattr(first, "ndim", 0) >= 2
 
 
 def _is_video(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return bool(value) and (_is_pil_image(value[0]) or getattr(value[0], "ndim", 0) >= 2)
+        return bool(value) and (is_pil_image(value[0]) or getattr(value[0], "ndim", 0) >= 2)
     return getattr(value, "ndim", 0) >= 4 and len(value) > 1
 
 
@@ -83,7 +83,7 @@ def _clip_of_list(name: str, entries: Sequence[Any], is_mask: bool) -> _core.Cli
         raise refuse_batch(name, len(entries))
     if _is_path(first):
         return _core.open_frames([path_of(name, entry) for entry in entries])
-    if all(map(_is_pil_image, entries)):
+    if all(map(is_pil_image, entries)):
         return _clip_of_images(name, entries, is_mask)
     frames = [frame_of(name, as_array(name, entry)) for entry in entries]
     return clip_of_arrays(name, frames, is_mask, [])
@@ -95,7 +95,7 @@ def clip_of(name: str, value: Frames, *, is_mask: bool = False) -> _core.Clip:
         value = value[0]
     if _is_path(value):
         return _core.open_clip(path_of(name, value))
-    if _is_pil_image(value):
+    if is_pil_image(value):
         return _clip_of_images(name, [value], is_mask)
     if _is_list_of_pictures(value):
         return _clip_of_list(name, value, is_mask)

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._analysis.selection import warn_of
+from .._analysis.notes import warn_of
 from .._base.options import real_number
 from .._core import Error
-from .._images.clips import as_array
+from .._images.clips import as_array, is_pil_image
 
 OwnScore: TypeAlias = Callable[[Any, Any], Any]
 
@@ -36,14 +36,10 @@ def check_experiment(generate: object, seeds: object, score: object, zone: objec
         raise Error(f"score={score!r} needs zone=")
 
 
-def _is_image(value: object) -> bool:
-    return hasattr(value, "getbands")  # PIL's.
-
-
 def _are_frames(values: tuple[Any, ...]) -> bool:
     """As against a pipeline's (video, audio)."""
     shapes = {tuple(getattr(one, "shape", ())) for one in values}
-    return _is_image(values[0]) or (len(values) > 2 and len(shapes) == 1 and () not in shapes)
+    return is_pil_image(values[0]) or (len(values) > 2 and len(shapes) == 1 and () not in shapes)
 
 
 def video_in(output: Any) -> Any:
@@ -55,7 +51,7 @@ def video_in(output: Any) -> Any:
             output = output[0]
         elif hasattr(output, "frames"):
             output = output.frames
-        elif _is_image(output) and not output.mode.startswith(("I", "F")):
+        elif is_pil_image(output) and not output.mode.startswith(("I", "F")):
             return output.convert("RGBA")  # A journal's sketch of a lone image counts its alpha.
         else:
             return output
@@ -63,7 +59,7 @@ def video_in(output: Any) -> Any:
 
 def _stacked(video: Any) -> NDArray[Any]:
     """Of an array, tensor or image, or of lists of those."""
-    if _is_image(video):
+    if is_pil_image(video):
         is_plain = video.mode in ("RGB", "RGBA", "L", "F") or video.mode.startswith("I")
         return np.atleast_3d(video if is_plain else video.convert("RGB"))
     if not isinstance(video, list | tuple) or not video or isinstance(video[0], Real):
@@ -88,9 +84,9 @@ class Output:
     def native(self) -> _core.Tensor:
         return _core.copy_output(np.asarray(_stacked(video_in(self.given)), np.float32))
 
-    @functools.cached_property
+    @property
     def shape(self) -> tuple[int, ...]:
-        return _stacked(video_in(self.given)).shape
+        return tuple(self.native.shape)
 
     @property
     def is_still(self) -> bool:
@@ -102,7 +98,7 @@ class Output:
         first, depth = video_in(self.given), 0
         while isinstance(first, list | tuple) and first:
             first, depth = first[0], depth + 1
-        if _is_image(first) and depth <= 2:
+        if is_pil_image(first) and depth <= 2:
             return "bfhwc"[2 - depth :]
         if (
             len(self.shape) == len(self.latent_axes)

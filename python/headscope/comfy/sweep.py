@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from torch import Tensor
 
 from .. import _core
-from .._analysis.selection import warn_of
+from .._analysis.notes import warn_of
 from .._base.options import fill
 from .._base.segments import GivenLayout
 from .._core import Error
