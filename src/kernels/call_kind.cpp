@@ -1,3 +1,4 @@
+// What a backend needs to know of a call to accept or refuse it.
 #include "headscope/call_kind.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Checks a profile's options, and resolves them into the heads, rows and probes to compute.
 #include "kernels/plan.h"
 
 #include <algorithm>

@@ -1,3 +1,5 @@
+// Reduces the cpu engine's numbers for each query to a head's maps, and to the summaries from
+// which summary.cpp makes its metrics.
 #include "kernels/row_statistics.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Runs the cuda engine on tensors in the host's memory: it uploads them, and fetches the results.
 #include <cstring>
 
 #include "kernels/cuda/job.h"

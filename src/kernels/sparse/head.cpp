@@ -1,3 +1,7 @@
+// One head's part in the steps that sparse.cpp lists. Its keys are packed block by block in their
+// new order, and after them the summaries: each block's mean key and mean value, with a bias that
+// gives it the block's weight. Summaries are packed as further blocks of keys, so one softmax runs
+// over both, and a query block hides by a bias those whose own keys it takes.
 #include "kernels/sparse/head.h"
 
 #include <algorithm>
