@@ -14,6 +14,7 @@ from collections import defaultdict
 import torch
 from bench import resident_rise, seconds, timed, verdict
 from comfy_kitchen.backends.eager.sol_attn import sol_attn
+from growth import Block, WithoutAttention
 from torch import Tensor
 from vjepa import real_model
 
@@ -84,6 +85,21 @@ def random_tensors() -> None:
     show("true error, worst head", float(error_by_head(output, exact).max()), 0.14)
 
 
+def audited_capture() -> None:
+    """The model's own attention is left out, so that its drift does not hide the capture's time."""
+    model, x = Block(), torch.randn(1, 16, 8192, 64)
+
+    def captured(**options: int) -> float:
+        with WithoutAttention(), hs.capture(model, quiet=True, **options):
+            return statistics.median(seconds(lambda: model(x)) for _ in range(7))
+
+    peer = seconds(lambda: model(x))
+    plain, audited = captured(sample=16), captured(sample=16, audit=64)
+    print("A capture with sample=16")
+    show("time, x SDPA", plain / peer)
+    show("what audit=64 adds, x SDPA", (audited - plain) / peer, 0.02)
+
+
 def added_memory(tokens: int) -> int:
     """The tokens lie in clusters, so that most pairs can be left out."""
     torch.manual_seed(0)
@@ -113,6 +129,7 @@ def main() -> None:
         forward()
     measures.show()
     random_tensors()
+    audited_capture()
     if sys.platform == "linux":
         memory()
 
