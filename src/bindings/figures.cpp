@@ -87,8 +87,7 @@ void bind_report(nb::module_& module) {
                         ReportOptions options) {
     options.against = against;
     write_report(run, path, options, interruptible());
-    nb::module_::import_("headscope._analysis.notes")
-        .attr("warn_of")(font_warnings_of(options));
+    nb::module_::import_("headscope._analysis.notes").attr("warn_of")(font_warnings_of(options));
   };
   module.def("write_report", write, nb::arg("run"), nb::arg("against").none(), nb::arg("path"),
              nb::arg("options"));
