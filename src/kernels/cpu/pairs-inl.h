@@ -83,14 +83,8 @@ struct VectorUnit {
   static HWY_NOINLINE void multiply_rows(Tiles tiles, int64_t first_row,
                                          const float* HWY_RESTRICT panel, int64_t depth,
                                          float* HWY_RESTRICT result) {
-    Vec sums[kTileRows][kPanelVectors];
-    HWY_UNROLL(8)
-    for (auto& row : sums) {
-      HWY_UNROLL(3)
-      for (Vec& sum : row) {
-        sum = zero();
-      }
-    }
+    RegisterTile sums;
+    clear_tile(sums);
     for (int64_t first = 0; first < depth; first += kPairTileDepth) {
       const float* pairs = tiles[first / kPairTileDepth] + first_row * kPairTileDepth;
       for (int64_t i = 0; i < kPairTileDepth; ++i) {
@@ -105,13 +99,7 @@ struct VectorUnit {
         }
       }
     }
-    HWY_UNROLL(8)
-    for (int64_t row = 0; row < kTileRows; ++row) {
-      HWY_UNROLL(3)
-      for (int64_t part = 0; part < kPanelVectors; ++part) {
-        store(sums[row][part], result, row, part);
-      }
-    }
+    store_tile(sums, result);
   }
 };
 

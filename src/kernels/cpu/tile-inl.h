@@ -65,13 +65,9 @@ HWY_INLINE void add_key_bias(const float* bias, int64_t keys, float* scores) {
   }
 }
 
-/// result[row] = sum over i of scalars[i][row] * panel[i], for kTileRows rows. If `Accumulates`,
-/// the old result is multiplied by `decay` and added.
-template <bool Accumulates>
-HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HWY_RESTRICT panel,
-                              int64_t depth, const float* HWY_RESTRICT decay,
-                              float* HWY_RESTRICT result) {
-  Vec sums[kTileRows][kPanelVectors];
+using RegisterTile = Vec[kTileRows][kPanelVectors];
+
+HWY_INLINE void clear_tile(RegisterTile& sums) {
   HWY_UNROLL(8)
   for (auto& row : sums) {
     HWY_UNROLL(3)
@@ -79,17 +75,43 @@ HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HW
       sum = zero();
     }
   }
+}
+
+/// One step along the inner axis: sums[row] += scalars[i][row] * panel[i].
+HWY_INLINE void add_products(const float* scalars, const float* panel, int64_t i,
+                             RegisterTile& sums) {
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    const Vec scalar = splat(scalars[i * kTileRows + row]);
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      sums[row][part] = hn::MulAdd(scalar, load(panel, i, part), sums[row][part]);
+    }
+  }
+}
+
+HWY_INLINE void store_tile(const RegisterTile& sums, float* result) {
+  HWY_UNROLL(8)
+  for (int64_t row = 0; row < kTileRows; ++row) {
+    HWY_UNROLL(3)
+    for (int64_t part = 0; part < kPanelVectors; ++part) {
+      store(sums[row][part], result, row, part);
+    }
+  }
+}
+
+/// result[row] = sum over i of scalars[i][row] * panel[i], for kTileRows rows. If `Accumulates`,
+/// the old result is multiplied by `decay` and added.
+template <bool Accumulates>
+HWY_INLINE void multiply_tile(const float* HWY_RESTRICT scalars, const float* HWY_RESTRICT panel,
+                              int64_t depth, const float* HWY_RESTRICT decay,
+                              float* HWY_RESTRICT result) {
+  RegisterTile sums;
+  clear_tile(sums);
   HWY_UNROLL(4)
   for (int64_t i = 0; i < depth; ++i) {
     prefetch_to_l2(scalars + i * kTileRows + kPrefetchFloats);
-    HWY_UNROLL(8)
-    for (int64_t row = 0; row < kTileRows; ++row) {
-      const Vec scalar = splat(scalars[i * kTileRows + row]);
-      HWY_UNROLL(3)
-      for (int64_t part = 0; part < kPanelVectors; ++part) {
-        sums[row][part] = hn::MulAdd(scalar, load(panel, i, part), sums[row][part]);
-      }
-    }
+    add_products(scalars, panel, i, sums);
   }
   HWY_UNROLL(8)
   for (int64_t row = 0; row < kTileRows; ++row) {

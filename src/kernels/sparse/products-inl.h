@@ -28,7 +28,7 @@ inline constexpr int64_t kBlockScores = kBlockKeys * kPanelWidth;
 HWY_NOINLINE void mix_tile(std::span<const KeyBlock> chunk, int64_t values,
                            const float* HWY_RESTRICT probabilities, const float* decay,
                            float* HWY_RESTRICT output) {
-  Vec sums[kTileRows][kPanelVectors];
+  RegisterTile sums;
   HWY_UNROLL(8)
   for (int64_t row = 0; row < kTileRows; ++row) {
     HWY_UNROLL(3)
@@ -40,24 +40,11 @@ HWY_NOINLINE void mix_tile(std::span<const KeyBlock> chunk, int64_t values,
     const float* scalars = block.data + values;
     HWY_UNROLL(4)
     for (int64_t key = 0; key < kBlockKeys; ++key) {
-      HWY_UNROLL(8)
-      for (int64_t row = 0; row < kTileRows; ++row) {
-        const Vec scalar = splat(scalars[key * kTileRows + row]);
-        HWY_UNROLL(3)
-        for (int64_t part = 0; part < kPanelVectors; ++part) {
-          sums[row][part] = hn::MulAdd(scalar, load(probabilities, key, part), sums[row][part]);
-        }
-      }
+      add_products(scalars, probabilities, key, sums);
     }
     probabilities += kBlockScores;
   }
-  HWY_UNROLL(8)
-  for (int64_t row = 0; row < kTileRows; ++row) {
-    HWY_UNROLL(3)
-    for (int64_t part = 0; part < kPanelVectors; ++part) {
-      store(sums[row][part], output, row, part);
-    }
-  }
+  store_tile(sums, output);
 }
 
 class InFloats {
