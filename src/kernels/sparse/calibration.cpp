@@ -66,8 +66,9 @@ void ErrorCurve::add(const ErrorCurve& other) {
   queries += other.queries;
 }
 
-Calibration::Calibration(const AttentionInput& input)
-    : packing_(input),
+Calibration::Calibration(const AttentionInput& input, const Packing& packing)
+    : kernels_(packing.kernels()),
+      sizes_(packing.sizes()),
       probabilities_(DType::kFloat32, {input.keys() + input.keys() / kBlockKeys + 4 * kBlockKeys,
                                        kernels_.panel_width}),
       block_numerators_(DType::kFloat32, {kernels_.panel_width, sizes_.value}),

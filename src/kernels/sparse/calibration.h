@@ -25,7 +25,7 @@ struct ErrorCurve {
 /// Measures the curve of a panel of queries. It has one thread's buffers for that.
 class Calibration {
  public:
-  explicit Calibration(const AttentionInput& input);
+  Calibration(const AttentionInput& input, const Packing& packing);
 
   /// `places` are in the order of the head's grouped queries.
   [[nodiscard]] ErrorCurve measure(const Head& head, std::span<const int> places, Workspace& work);
@@ -34,9 +34,8 @@ class Calibration {
   void sum_by_level(const Head& head, int64_t queries);
   void add_query(int64_t query, ErrorCurve& curve) const;
 
-  Packing packing_;
-  const Kernels& kernels_ = packing_.kernels();
-  Sizes sizes_ = packing_.sizes();
+  const Kernels& kernels_;
+  Sizes sizes_;
   Tensor probabilities_;
   Tensor block_numerators_;
   std::vector<uint8_t> levels_;  ///< [key blocks][queries]

@@ -94,9 +94,8 @@ std::span<const int> Blocks::operator[](int64_t block) const {
   return tokens.subspan(first, std::min<int64_t>(size, std::ssize(tokens) - first));
 }
 
-Workspace::Workspace(const AttentionInput& input)
-    : packing(input),
-      panels(floats(kBlockQueries * packing.sizes().depth)),
+Workspace::Workspace(const AttentionInput& input, const Packing& packing)
+    : panels(floats(kBlockQueries * packing.sizes().depth)),
       sums(floats(kBlockQueries * packing.sizes().value)),
       output(DType::kFloat32, {kBlockQueries, packing.sizes().value}),
       voters(floats(kBlockQueries * packing.sizes().depth)),

@@ -28,9 +28,8 @@ using Needs = std::vector<std::vector<float>>;
 
 /// One thread's buffers.
 struct Workspace {
-  explicit Workspace(const AttentionInput& input);
+  Workspace(const AttentionInput& input, const Packing& packing);
 
-  Packing packing;
   Tensor panels;  ///< Of a query block.
   Tensor sums;    ///< Its output, as panels.
   Tensor output;  ///< And as rows.

@@ -96,7 +96,8 @@ struct Slot {
 };
 
 struct Worker {
-  explicit Worker(const AttentionInput& input) : work(input), calibration(input) {}
+  Worker(const AttentionInput& input, const Packing& packing)
+      : work(input, packing), calibration(input, packing) {}
 
   Workspace work;
   Calibration calibration;
@@ -177,7 +178,7 @@ class SparseJob {
     }
     team_.run(std::ssize(tasks), [&](int64_t index, int worker) {
       [[maybe_unused]] const cpu::FlushDenormals flushing;
-      if (!workers_[worker]) workers_[worker].emplace(input_);
+      if (!workers_[worker]) workers_[worker].emplace(input_, Packing(input_));
       step(*tasks[index].first, tasks[index].second, *workers_[worker]);
     });
   }
