@@ -32,6 +32,10 @@ MapKeeper::Series MapKeeper::series_of(const Request& request, int64_t batch) {
   return {site, row, request.call.queries, request.call.keys, std::move(probes)};
 }
 
+bool MapKeeper::has_mean(const Request& request, int64_t batch) const {
+  return means_.contains(series_of(request, batch));
+}
+
 MapKeeper::Mean* MapKeeper::find_mean(const Series& series, const std::vector<int>& heads) {
   const auto by_heads = means_.find(series);
   if (by_heads == means_.end()) return nullptr;
@@ -67,17 +71,17 @@ void MapKeeper::fold(const std::map<std::string, Tensor>& maps, int steps, Recor
   first.mean_steps += steps;
 }
 
-void MapKeeper::add_mean(const Series& series, const std::vector<int>& heads,
-                         const Profile& profile, int64_t batch, int steps) {
-  Mean* const mean = find_mean(series, heads);
+void MapKeeper::add_mean(const Request& request, const Profile& profile, int64_t batch, int steps) {
+  Mean* const mean = find_mean(series_of(request, batch), request.call.numbers_of(profile.heads));
   if (mean == nullptr) return;  // Its records were lost.
   awaited_bytes_ -= std::exchange(mean->awaited_bytes, 0);
   fold(maps_of(profile, batch), steps, *mean->first);
 }
 
-void MapKeeper::insert(const Series& series, Record record, const Profile& profile, int64_t batch,
+void MapKeeper::insert(Record record, const Request& request, const Profile& profile, int64_t batch,
                        int64_t mean_bytes, Run& run) {
   const std::map<std::string, Tensor> maps = maps_of(profile, batch);
+  const Series series = series_of(request, batch);
   const Mean* const earlier = find_mean(series, record.heads);
   if (mode_ == MapMode::kSteps) {
     for (const auto& [name, map] : maps) {

@@ -91,7 +91,7 @@ struct Recorder::State {
       for (int64_t batch = 0; batch < std::ssize(request.rows); ++batch) {
         const bool keeps = !request.qk_heads.empty() || !request.output_heads.empty();
         bytes += each.step_maps + (keeps ? each.kept : 0);
-        if (!maps.has_mean(MapKeeper::series_of(request, batch))) bytes += each.mean_maps;
+        if (!maps.has_mean(request, batch)) bytes += each.mean_maps;
       }
     }
     store.check_budgets(bytes + maps.awaited_bytes());
@@ -325,8 +325,7 @@ void Recorder::add(const Request& request, const Profile& profile,
       whole.v_heads = request.call.numbers_of(request.v_heads);
       if (!kept.empty()) store_kept(kept, batch, state_->store, whole);
       store_outputs(request, batch, state_->store, whole);
-      state_->maps.insert(MapKeeper::series_of(request, batch), std::move(whole), profile, batch,
-                          mean_bytes, *run());
+      state_->maps.insert(std::move(whole), request, profile, batch, mean_bytes, *run());
     } catch (const FileError& error) {
       run()->records.emplace(request.rows[batch], std::move(record));
       state_->missed_calls.note_loss(
@@ -361,8 +360,7 @@ void Recorder::add_means(const Request& request, const Profile& maps, int steps)
   }
   try {
     for (int batch = 0; batch < std::ssize(request.rows); ++batch) {
-      state_->maps.add_mean(MapKeeper::series_of(request, batch),
-                            request.call.numbers_of(maps.heads), maps, batch, steps);
+      state_->maps.add_mean(request, maps, batch, steps);
     }
   } catch (const FileError& error) {
     warn(fmt::format("{}, so the run lacks some maps", error.what()));
