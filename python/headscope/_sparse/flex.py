@@ -137,7 +137,8 @@ def _of_some_heads(call: Call, options: _core.SparseOptions) -> tuple[Tensor, Te
     before, after = _extra_queries(call, options)
     order, is_query, grouped_queries = _in_blocks(q, before, after)
     q = rows_at(q, order)
-    q.masked_fill_(highest[..., None].abs() >= ABSORBING_BIAS, 0)  # It swallows the scores.
+    if call.mask is not None:  # A vast bias swallows the scores.
+        q.masked_fill_(highest[..., None].abs() >= ABSORBING_BIAS, 0)
 
     # The choice takes its sample from the even places, and the check from the odd ones.
     generator = torch.Generator().manual_seed(options.seed)
