@@ -22,9 +22,6 @@ namespace {
 
 constexpr int64_t kPrefetchDistance = 8;
 
-/// The number of rows that every instruction set's tile is a multiple of.
-constexpr int64_t kGroup = 4;
-
 using TokenBuffer = std::array<float, kMaxHeadSize>;
 
 static_assert(kMaxHeadSize % (2 * kPairTileDepth) == 0);
@@ -177,12 +174,8 @@ void HeadSlot::pack_values(int64_t first_key, int64_t count) {
   for (int64_t key = 0; key < count; ++key) {
     prefetch_token(*input.v, batch_, first_key + key + kPrefetchDistance, key_head);
     load_token(*input.v, batch_, first_key + key, key_head, token.data());
-    float* tile = packed_.v + first_key * size + key * tile_rows;
-    for (int64_t channel = 0; channel < size; channel += tile_rows) {
-      for (int64_t row = 0; row < tile_rows; row += kGroup) {
-        std::copy_n(&token[channel + row], kGroup, tile + channel * kChunkKeys + row);
-      }
-    }
+    pack_value({token.data(), static_cast<size_t>(size)}, tile_rows, kChunkKeys, key,
+               packed_.v + first_key * size);
   }
 }
 

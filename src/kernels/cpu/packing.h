@@ -1,14 +1,29 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <vector>
 
 #include "kernels/cpu/block.h"
 #include "kernels/cpu/job.h"
 
 namespace headscope::cpu {
+
+/// The number of rows that every instruction set's tile is a multiple of.
+inline constexpr int64_t kGroup = 4;
+
+/// Puts the value of one of `keys` keys into fp32 tiles: [channels / tile rows][keys][tile rows].
+inline void pack_value(std::span<const float> value, int64_t tile_rows, int64_t keys, int64_t key,
+                       float* tiles) {
+  for (int64_t channel = 0; channel < std::ssize(value); channel += tile_rows) {
+    for (int64_t row = 0; row < tile_rows; row += kGroup) {
+      std::copy_n(&value[channel + row], kGroup, tiles + channel * keys + key * tile_rows + row);
+    }
+  }
+}
 
 /// The unit that multiplies this input, or none if it goes as fp32.
 [[nodiscard]] PairUnit unit_for(const AttentionInput& input, const VectorKernels& kernels);

@@ -80,13 +80,8 @@ void Packing::put_value(const float* row, int64_t slot, float* block) const {
     }
     return;
   }
-  constexpr int64_t kGroup = 4;  // Every tile's rows are a multiple of it.
-  const int64_t rows = kernels_.tile_rows;
-  for (int64_t channel = 0; channel < sizes_.value; channel += rows) {
-    for (int64_t i = 0; i < rows; i += kGroup) {
-      std::copy_n(row + channel + i, kGroup, values + channel * kBlockKeys + slot * rows + i);
-    }
-  }
+  cpu::pack_value({row, static_cast<size_t>(sizes_.value)}, kernels_.tile_rows, kBlockKeys, slot,
+                  values);
 }
 
 }  // namespace headscope::sparse
